@@ -1,0 +1,73 @@
+"""Computing at compile time what does not depend on the inputs' values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ir.dims import Dim, Expr, highest, lowest, maximum, minimum, product
+from ir.ops import Concat, Expand, Gather, Op, Reduce, Reshape, Slice, Transpose
+from ir.tensors import BOOL, INDEX, Array, TensorType
+
+FREE_GROWTH = 1 << 22  # bytes by which a folded result may exceed its operands; a larger one is left to the run
+MOST_SIZES = 256  # a shape is short; anything longer is data
+
+
+def constant_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
+    if not result.is_static or _is_symbolic(op):
+        return None
+    if result.max_bytes > FREE_GROWTH + 4 * sum(array.nbytes for array in inputs):
+        return None
+    with np.errstate(all="ignore"):
+        return op.evaluate(*inputs)
+
+
+def symbolic_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
+    """Shape arithmetic, where some inputs are arrays of dimensions. None if the answer depends on the sizes."""
+    if result.dtype not in (INDEX, BOOL) or not result.is_static or highest(result.size) > MOST_SIZES:
+        return None
+    if isinstance(op, Reshape | Transpose | Slice | Expand | Concat | Gather):
+        blocked = _is_symbolic(op) or (isinstance(op, Gather) and inputs[1].dtype == object)
+        return None if blocked else np.asarray(op.evaluate(*inputs), object)
+    if isinstance(op, Reduce) and op.function in ("sum", "product"):
+        combine: Any = sum if op.function == "sum" else product
+        return np.expand_dims(np.frompyfunc(lambda a, b: combine((a, b)), 2, 1).reduce(inputs[0], op.axis), op.axis)
+    if op.kind not in _ON_DIMS:
+        return None
+    values = np.asarray(np.frompyfunc(_ON_DIMS[op.kind], len(inputs), 1)(*(x.astype(object) for x in inputs)), object)
+    return None if any(each is None for each in values.flat) else values
+
+
+def _is_symbolic(op: Op) -> bool:
+    values = (value if isinstance(value, tuple) else (value,) for value in op.attributes.values())
+    return any(isinstance(each, Expr) for value in values for each in value)
+
+
+def _less(a: Dim, b: Dim) -> bool | None:
+    return True if highest(a - b) < 0 else False if lowest(a - b) >= 0 else None
+
+
+def _equal(a: Dim, b: Dim) -> bool | None:
+    return True if a == b else False if _less(a, b) or _less(b, a) else None
+
+
+def _quotient(a: Dim, b: Dim) -> Dim | None:
+    """Div truncates and dimensions round down, which is the same only where nothing is negative."""
+    return a // b if lowest(a) >= 0 and lowest(b) >= 0 and b != 0 else None
+
+
+_ON_DIMS: dict[str, Callable[..., Dim | None]] = {
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Mul": lambda a, b: a * b,
+    "Div": _quotient,
+    "Remainder": lambda a, b: None if _quotient(a, b) is None else a % b,
+    "Neg": lambda a: -a,
+    "Abs": lambda a: maximum(a, -a),
+    "Min": minimum,
+    "Max": maximum,
+    "Less": _less,
+    "LessOrEqual": lambda a, b: _less(a, b + 1),
+    "Equal": _equal,
+    "Where": lambda condition, a, b: a if condition else b,
+}

@@ -1,0 +1,93 @@
+"""The graph: nodes that each compute one named tensor. It never changes; `ir.builder` makes new ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import networkx as nx
+
+from ir.dims import Symbol, symbols_in
+from ir.ops import Op
+from ir.tensors import Array, Range, TensorType
+
+LAYOUT_MARK = "'"
+
+
+def model_name(tensor: str) -> str:
+    """The model's name for a tensor. `x'` holds the values of `x` in another layout."""
+    return tensor.rstrip(LAYOUT_MARK)
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Op
+    inputs: tuple[str, ...]
+    output: str
+    name: str  # of the ONNX node that it comes from, which may have given several
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[str, ...]
+    outputs: Mapping[str, str]  # from the name that callers see to the tensor
+    nodes: tuple[Node, ...]  # in topological order
+    constants: Mapping[str, Array]
+    types: Mapping[str, TensorType]
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+
+    @cached_property
+    def network(self) -> nx.DiGraph:
+        """A frozen networkx graph with a vertex for each tensor, whose attributes are its `type` and its `node`."""
+        network = nx.DiGraph()
+        network.add_nodes_from((name, {"type": kind, "node": None}) for name, kind in self.types.items())
+        for node in self.nodes:
+            network.add_node(node.output, node=node)
+            network.add_edges_from((source, node.output) for source in node.inputs)
+        return nx.freeze(network)
+
+    @cached_property
+    def returned(self) -> frozenset[str]:
+        """The tensors that the caller receives."""
+        return frozenset(self.outputs.values())
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        return symbols_in(dim for kind in self.types.values() for dim in kind.shape)
+
+    def producer(self, tensor: str) -> Node | None:
+        return self.network.nodes[tensor]["node"]
+
+    def consumers(self, tensor: str) -> list[Node]:
+        """In topological order."""
+        return [self.network.nodes[name]["node"] for name in self.network.successors(tensor)]
+
+    def only_consumer(self, tensor: str) -> Node | None:
+        """The one node that reads a tensor, unless another node or the caller needs it too."""
+        only = self.network.out_degree(tensor) == 1 and tensor not in self.returned
+        return self.consumers(tensor)[0] if only else None
+
+    def input_types(self, node: Node) -> list[TensorType]:
+        return [self.types[name] for name in node.inputs]
+
+    def with_ranges(self, ranges: Mapping[str, Range]) -> "Graph":
+        return replace(self, ranges=dict(ranges))
+
+    def with_outputs(self, outputs: Mapping[str, str]) -> "Graph":
+        """The graph that computes these tensors, and nothing that they do not need."""
+        needed, nodes = {*outputs.values(), *self.inputs}, []
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+                nodes.append(node)
+        return Graph(
+            self.inputs,
+            dict(outputs),
+            tuple(reversed(nodes)),
+            {name: value for name, value in self.constants.items() if name in needed},
+            {name: kind for name, kind in self.types.items() if name in needed},
+            {name: span for name, span in self.ranges.items() if name in needed},
+        )

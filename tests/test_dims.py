@@ -1,0 +1,42 @@
+"""Symbolic dimensions must behave as the integers that they stand for."""
+
+import operator
+import random
+
+import pytest
+
+from ir import GraphError
+from ir.dims import assumptions, highest, lowest, maximum, minimum, same, symbol, value_of
+
+N, H = symbol("n", 1, 8), symbol("h", 16, 99)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_expressions_match_integers_and_stay_in_bounds(seed):
+    rng = random.Random(seed)
+    sizes = {"n": rng.randint(1, 8), "h": rng.randint(16, 99)}
+    pool = [(N, sizes["n"]), (H, sizes["h"]), *((k, k) for k in (1, 2, 3, 4, 6, -5))]
+    plain = [(f, f) for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)]
+    for _ in range(40):
+        (a, x), (b, y) = rng.choices(pool, k=2)
+        symbolic, exact = rng.choice([*plain, (minimum, min), (maximum, max)])
+        if y == 0 or len(repr(a) + repr(b)) > 200:
+            continue
+        dim, expected = symbolic(a, b), exact(x, y)
+        assert lowest(dim) <= value_of(dim, sizes) == expected <= highest(dim)
+        pool.append((dim, expected))
+
+
+def test_equal_sizes_get_one_form():
+    assert N * H * 6 // (N * 3) == 2 * H
+    assert ((H - 1) // 2 + 1 - 1) // 2 + 1 == (H + 3) // 4
+    assert (N + 1) * H // (N + 1) == H
+    assert H - H == 0
+
+
+def test_same_refuses_the_impossible_and_records_the_doubtful():
+    with assumptions() as pairs:
+        assert same(H // 2 * 2, H) == H
+    assert pairs == [(H // 2 * 2, H)]
+    with pytest.raises(GraphError, match="differ"):
+        same(N, H)
