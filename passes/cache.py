@@ -1,0 +1,70 @@
+"""Bytes on disk, under a hash of everything that they were made from.
+
+An entry appears by one rename and starts with its own checksum, so builds can share the cache with no lock, and a
+damaged entry is only a miss. So is a cache that cannot be read or written: it never decides whether a build succeeds.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+DEFAULT_MEGABYTES = 2000
+CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return Path(os.environ.get("OCTAVO_CACHE") or platformdirs.user_cache_dir("octavo")) / "entries"
+
+
+def digest(*parts: str | bytes) -> str:
+    """A key. The parts are hashed one by one, so moving text from one to the next changes it."""
+    encoded = (part if isinstance(part, bytes) else part.encode(errors="surrogatepass") for part in parts)
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in encoded)).hexdigest()
+
+
+def remember(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns, or what it returned for this key before."""
+    if (content := fetch(key)) is None:
+        store(key, content := make())
+    return content
+
+
+def fetch(key: str) -> bytes | None:
+    with suppress(OSError), (folder() / key).open("rb", buffering=0) as entry:
+        checksum, content = entry.read(CHECKSUM_BYTES), entry.readall()
+        if checksum == _checksum(key, content):
+            os.utime(entry.name)  # `trim` drops first what was used longest ago
+            return content
+    return None
+
+
+def store(key: str, content: bytes) -> None:
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as draft:  # `trim` clears what a kill leaves
+            draft.writelines([_checksum(key, content), content])
+        os.replace(draft.name, folder() / key)
+
+
+def trim(megabytes: float) -> None:
+    """Keep the entries that were used last, as many as fit."""
+    entries = []
+    for path in folder().glob("*"):
+        with suppress(OSError):  # another build may be trimming too
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    room = megabytes * 1e6
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return bytes.fromhex(digest(key, content))

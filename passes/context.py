@@ -1,0 +1,56 @@
+"""What a pass knows beside the graph."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from tqdm import tqdm
+
+from ir import Array, Graph
+from passes.config import Config
+
+if TYPE_CHECKING:
+    from passes.bundle import Toolchain
+
+Sample: TypeAlias = dict[str, Array]  # one run's inputs, by name
+Item = TypeVar("Item")
+LOG = logging.getLogger("octavo")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A choice that the compiler made by itself, for the report."""
+
+    name: str  # of the node or the tensor, as in the model
+    choice: str
+    reason: str
+
+
+@dataclass(eq=False)
+class Context:
+    config: Config
+    folder: Path = Path()  # where the bundle is being staged; whatever a pass writes here becomes part of it
+    samples: Sequence[Sample] = ()  # to calibrate on; read from disk when indexed, from any thread
+    held_out: Sequence[Sample] = ()  # the validation set, or samples held back; empty if there are very few
+    labels: Array | None = None  # a class for each batch row of each held-out sample, in one flat array
+    reference: Graph | None = None  # the float graph, as it was just before `instrument`
+    statistics: dict[str, Any] = field(default_factory=dict)  # by tensor, from `calibrate`
+    decisions: list[Decision] = field(default_factory=list)
+    log: logging.Logger = LOG  # info is the summary, which a cached build repeats; timings belong in debug
+
+    @cached_property
+    def toolchain(self) -> "Toolchain":
+        from passes.bundle import Toolchain  # which imports this module
+
+        return Toolchain(self.config.compiler)
+
+    def progress(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+        """The same items, with a bar on a terminal if they take a while."""
+        hidden = None if self.log.isEnabledFor(logging.INFO) else True  # None: unless it is a terminal
+        return tqdm(items, label, total, leave=False, delay=0.5, disable=hidden)
+
+
+Pass: TypeAlias = Callable[[Graph, Context], Graph]
