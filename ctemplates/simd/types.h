@@ -1,0 +1,46 @@
+/* The vector types, for a target header that has defined NATIVE_BYTES.
+ *
+ * Types that start with n are one register, and take C's operators. Those that start with v have 16 lanes on every
+ * target, in as many registers as that needs: so all targets pack weights alike and sum floats in one order.
+ */
+#ifndef OCTAVO_TYPES_H
+#define OCTAVO_TYPES_H
+
+#include "kernels/step.h"
+
+enum { LANES = 16, NATIVE_LANES = NATIVE_BYTES / 4, PARTS = LANES / NATIVE_LANES };
+enum { SHORT_LANES = NATIVE_BYTES < 32 ? NATIVE_BYTES / 2 : LANES };
+
+typedef float nf __attribute__((vector_size(NATIVE_BYTES)));
+typedef int32_t ni __attribute__((vector_size(NATIVE_BYTES)));
+typedef uint32_t nu __attribute__((vector_size(NATIVE_BYTES))); /* for sums that may wrap */
+typedef uint8_t nb __attribute__((vector_size(NATIVE_BYTES)));
+typedef int16_t ns __attribute__((vector_size(2 * SHORT_LANES)));
+
+typedef struct { nf part[PARTS]; } vf;
+typedef struct { nu part[PARTS]; } vi;
+typedef uint8_t vb __attribute__((vector_size(LANES)));
+
+/* Runs a statement once for each register, with the constant `i`. Unlike a loop, this never leaves them in memory. */
+#define AT_PART(index, ...) { enum { i = index }; __VA_ARGS__; }
+#if NATIVE_BYTES == 64
+#define FOR_PARTS(...) AT_PART(0, __VA_ARGS__)
+#elif NATIVE_BYTES == 32
+#define FOR_PARTS(...) AT_PART(0, __VA_ARGS__) AT_PART(1, __VA_ARGS__)
+#else
+#define FOR_PARTS(...) AT_PART(0, __VA_ARGS__) AT_PART(1, __VA_ARGS__) AT_PART(2, __VA_ARGS__) AT_PART(3, __VA_ARGS__)
+#endif
+#define RETURN_PARTS(type, ...) type result; FOR_PARTS(result.part[i] = (__VA_ARGS__)) return result
+
+/* Unaligned access to any vector or number. */
+#define UNALIGNED(type) struct __attribute__((packed, may_alias)) { type value; }
+#define LOAD(type, address) (((const UNALIGNED(type) *)(const void *)(address))->value)
+#define STORE(type, address, v) (((UNALIGNED(type) *)(void *)(address))->value = (v))
+
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 256")
+#endif
+
+#endif

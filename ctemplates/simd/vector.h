@@ -1,0 +1,139 @@
+/* The vocabulary that kernels are written in. It builds on the header that OCTAVO_TARGET names.
+ *
+ * Functions with a capital (vf_Add) are the IR's elementwise primitives; formulas.h adds the rest (vf_Exp).
+ * A boolean is a vf whose lanes have all bits set or none.
+ */
+#ifndef OCTAVO_VECTOR_H
+#define OCTAVO_VECTOR_H
+
+#define OCTAVO_QUOTE(text) #text
+#define OCTAVO_HEADER(target) OCTAVO_QUOTE(target.h)
+#include OCTAVO_HEADER(OCTAVO_TARGET)
+
+#define copy_bytes __builtin_memcpy
+#define fill_bytes __builtin_memset
+
+INLINE nu nu_splat(uint32_t x) { return (nu){0} + x; }
+INLINE nf nf_from_ints(ni x) { return __builtin_convertvector(x, nf); }
+INLINE nf nf_select(ni mask, nf a, nf b) { return (nf)((mask & (ni)a) | (~mask & (ni)b)); }
+
+INLINE vf vf_splat(float x) { RETURN_PARTS(vf, nf_splat(x)); }
+INLINE vf vf_Add(vf a, vf b) { RETURN_PARTS(vf, a.part[i] + b.part[i]); }
+INLINE vf vf_Sub(vf a, vf b) { RETURN_PARTS(vf, a.part[i] - b.part[i]); }
+INLINE vf vf_Mul(vf a, vf b) { RETURN_PARTS(vf, a.part[i] * b.part[i]); }
+INLINE vf vf_Div(vf a, vf b) { RETURN_PARTS(vf, a.part[i] / b.part[i]); }
+INLINE vf vf_Fma(vf a, vf b, vf c) { RETURN_PARTS(vf, nf_fma(a.part[i], b.part[i], c.part[i])); }
+INLINE vf vf_Min(vf a, vf b) { RETURN_PARTS(vf, nf_min(a.part[i], b.part[i])); }
+INLINE vf vf_Max(vf a, vf b) { RETURN_PARTS(vf, nf_max(a.part[i], b.part[i])); }
+INLINE vf vf_Neg(vf x) { RETURN_PARTS(vf, -x.part[i]); }
+INLINE vf vf_Abs(vf x) { RETURN_PARTS(vf, (nf)((ni)x.part[i] & INT32_MAX)); }
+INLINE vf vf_Sqrt(vf x) { RETURN_PARTS(vf, nf_sqrt(x.part[i])); }
+INLINE vf vf_Floor(vf x) { RETURN_PARTS(vf, nf_floor(x.part[i])); }
+INLINE vf vf_Round(vf x) { RETURN_PARTS(vf, nf_round(x.part[i])); }
+INLINE vf vf_ToExponent(vf x) { RETURN_PARTS(vf, (nf)((nu)x.part[i] << 23)); }
+INLINE vf vf_FromExponent(vf x) { RETURN_PARTS(vf, nf_from_ints((ni)((nu)x.part[i] >> 23))); }
+INLINE vf vf_Less(vf a, vf b) { RETURN_PARTS(vf, (nf)(a.part[i] < b.part[i])); }
+INLINE vf vf_LessOrEqual(vf a, vf b) { RETURN_PARTS(vf, (nf)(a.part[i] <= b.part[i])); }
+INLINE vf vf_Equal(vf a, vf b) { RETURN_PARTS(vf, (nf)(a.part[i] == b.part[i])); }
+INLINE vf vf_And(vf a, vf b) { RETURN_PARTS(vf, (nf)((ni)a.part[i] & (ni)b.part[i])); }
+INLINE vf vf_Or(vf a, vf b) { RETURN_PARTS(vf, (nf)((ni)a.part[i] | (ni)b.part[i])); }
+INLINE vf vf_Xor(vf a, vf b) { RETURN_PARTS(vf, (nf)((ni)a.part[i] ^ (ni)b.part[i])); }
+INLINE vf vf_Not(vf x) { RETURN_PARTS(vf, (nf)~(ni)x.part[i]); }
+INLINE vf vf_Where(vf mask, vf a, vf b) { RETURN_PARTS(vf, nf_select((ni)mask.part[i], a.part[i], b.part[i])); }
+
+INLINE vf vf_from_ints(vi x) { RETURN_PARTS(vf, nf_from_ints((ni)x.part[i])); }
+INLINE vf vf_to_bool(vf x) { return vf_Not(vf_Equal(x, vf_splat(0))); }
+INLINE vf vf_from_bool(vf mask) { return vf_And(mask, vf_splat(1)); }
+
+/* True in the first `count` lanes. */
+INLINE vf vf_first_lanes(size_t count)
+{
+    static const float index[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    RETURN_PARTS(vf, (nf)(LOAD(nf, index + i * NATIVE_LANES) < nf_splat((float)(int)count)));
+}
+
+INLINE vf vf_load(const float *p) { RETURN_PARTS(vf, LOAD(nf, p + i * NATIVE_LANES)); }
+INLINE vi vi_load(const void *p) { RETURN_PARTS(vi, LOAD(nu, (const uint8_t *)p + i * NATIVE_BYTES)); }
+INLINE vi vi_load_codes(const uint8_t *p) { RETURN_PARTS(vi, (nu)ni_load_codes(p + i * NATIVE_LANES)); }
+INLINE vf vf_load_codes(const uint8_t *p) { return vf_from_ints(vi_load_codes(p)); }
+INLINE void vf_store(float *p, vf x) { FOR_PARTS(STORE(nf, p + i * NATIVE_LANES, x.part[i])) }
+INLINE void vi_store(void *p, vi x) { FOR_PARTS(STORE(nu, (uint8_t *)p + i * NATIVE_BYTES, x.part[i])) }
+
+/* Copies under 64 bytes without a call, which would cost the caller its registers. */
+INLINE void copy_few(void *to, const void *from, size_t count)
+{
+    uint8_t *target = to;
+    const uint8_t *source = from;
+    UNROLLED for (size_t size = 32; size; size /= 2)
+        if (count & size) {
+            copy_bytes(target, source, size);
+            target += size, source += size;
+        }
+}
+
+/* The `_some` forms touch only the first `count` (1..16) elements; the other lanes read as zero. */
+INLINE nf nf_load_some(const float *p, size_t first, size_t count)
+{
+    if (count >= first + NATIVE_LANES)
+        return LOAD(nf, p + first);
+    nf lanes = {0};
+    if (count > first)
+        copy_few(&lanes, p + first, (count - first) % NATIVE_LANES * sizeof(float));
+    return lanes;
+}
+
+INLINE ni ni_load_some_codes(const uint8_t *p, size_t first, size_t count)
+{
+    if (count >= first + NATIVE_LANES)
+        return ni_load_codes(p + first);
+    if (count <= first)
+        return (ni){0};
+    uint8_t codes[NATIVE_LANES] = {0};
+    copy_few(codes, p + first, (count - first) % NATIVE_LANES);
+    return ni_load_codes(codes);
+}
+
+INLINE void nf_store_some(float *p, nf x, size_t first, size_t count)
+{
+    if (count >= first + NATIVE_LANES) {
+        STORE(nf, p + first, x);
+    } else if (count > first) {
+        const nf lanes = x;
+        copy_few(p + first, &lanes, (count - first) % NATIVE_LANES * sizeof(float));
+    }
+}
+
+INLINE vf vf_load_some(const float *p, size_t count) { RETURN_PARTS(vf, nf_load_some(p, i * NATIVE_LANES, count)); }
+
+INLINE vf vf_load_some_codes(const uint8_t *p, size_t count)
+{
+    RETURN_PARTS(vf, nf_from_ints(ni_load_some_codes(p, i * NATIVE_LANES, count)));
+}
+
+INLINE void vf_store_some(float *p, vf x, size_t count) { FOR_PARTS(nf_store_some(p, x.part[i], i * NATIVE_LANES, count)) }
+
+INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
+{
+    if (count == LANES) {
+        STORE(vb, p, x);
+    } else {
+        const vb codes = x;
+        copy_few(p, &codes, count % LANES);
+    }
+}
+
+/* Folds the lanes in halves: the same tree on every target. */
+#define FOLD_LANES(x, combine)                                                                    \
+    float lanes[LANES];                                                                           \
+    vf_store(lanes, x);                                                                           \
+    UNROLLED for (int half = LANES / 2; half; half /= 2)                                          \
+        UNROLLED for (int lane = 0; lane < half; lane++) {                                        \
+            const float a = lanes[lane], b = lanes[lane + half];                                  \
+            lanes[lane] = combine;                                                                \
+        }                                                                                         \
+    return lanes[0]
+
+INLINE float vf_sum(vf x) { FOLD_LANES(x, a + b); }
+INLINE float vf_largest(vf x) { FOLD_LANES(x, a > b ? a : b); }
+
+#endif

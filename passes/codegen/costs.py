@@ -1,0 +1,85 @@
+"""The cost model: cycles on one core, estimated from shapes alone, so that builds are reproducible."""
+
+from dataclasses import dataclass
+
+from ir import Graph, Node
+from ir.dims import highest
+from ir.ops import Convolution
+from passes.codegen.runs import STEP
+from passes.codegen.targets import REFERENCE, Target
+
+PANEL = 16  # the columns of a tile, and the lanes of a vector
+STREAM_BYTES = 6.0  # of weights a cycle, from beyond the core's own cache
+FINISH_CYCLES = 5.0  # to scale, activate and store one vector
+GATHER_BYTES = 12.0  # of patches a cycle
+WINOGRAD_INPUT_CYCLES, WINOGRAD_OUTPUT_CYCLES = 110.0, 150.0  # for one tile of 16 channels
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution at its largest size."""
+
+    op: Convolution
+    positions: tuple[int, ...]
+    rows: int
+    outputs: int
+    depth: int  # the weights of one filter
+    depthwise: bool
+
+    @classmethod
+    def of(cls, graph: Graph, node: Node) -> "Layer":
+        assert isinstance(node.op, Convolution)
+        result, weights = graph.types[node.output], graph.types[node.inputs[1]]
+        positions, rows = tuple(map(highest, result.shape[:-1])), highest(result.rows)
+        outputs, depth = highest(weights.shape[0]), highest(weights.with_axis(0, 1).size)
+        return cls(node.op, positions, rows, outputs, depth, node.op.is_depthwise(weights))
+
+    @property
+    def panels(self) -> int:
+        return _ceil(self.outputs, PANEL)
+
+    @property
+    def merged_groups(self) -> int:
+        """How many narrow groups share one panel, as a block-diagonal matrix."""
+        room = PANEL * self.op.groups // max(1, self.outputs)
+        return 1 if self.depthwise else max(n for n in range(1, max(1, room) + 1) if self.op.groups % n == 0)
+
+    def float_cycles(self, target: Target = REFERENCE) -> float:
+        return self._direct(self.depth * self.merged_groups, target.float_cycles)
+
+    def direct_cycles(self, run: int, target: Target = REFERENCE) -> float:
+        """From codes, with weights that allow runs of this many steps; 0 stands for any weights."""
+        steps = _ceil(self.depth * self.merged_groups, STEP)
+        if not target.narrow:
+            return self._direct(steps, target.code_cycles)
+        if run == 0:
+            return self._direct(2 * steps, target.pair_cycles)
+        return self._direct(steps, target.code_cycles + target.widen_cycles * _ceil(steps, run) / max(1, steps))
+
+    def winograd_cycles(self, target: Target = REFERENCE) -> float:
+        """Infinite where F(4x4, 3x3) does not apply."""
+        op, channels = self.op, self.depth // 9
+        if (op.kernel, op.strides, op.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1) or channels % PANEL:
+            return float("inf")
+        images, height, width = self.positions
+        tiles, steps = images * _ceil(height, 4) * _ceil(width, 4), 36 * channels // 2
+        products = self.panels * steps * max(tiles * target.pair_cycles, 2 * 64 / STREAM_BYTES)
+        transforms = tiles * (channels / PANEL * WINOGRAD_INPUT_CYCLES + self.panels * WINOGRAD_OUTPUT_CYCLES)
+        return products + transforms + self.rows * self.panels * FINISH_CYCLES
+
+    def int8_cycles(self, run: int, target: Target = REFERENCE) -> float:
+        """With the best kernel for these weights. Where the run makes no difference, narrowing gains nothing."""
+        if self.depthwise:
+            return self.float_cycles(target)
+        return min(self.direct_cycles(run, target), self.winograd_cycles(target))
+
+    def _direct(self, steps: int, step_cycles: float) -> float:
+        groups = 1 if self.depthwise else self.op.groups // self.merged_groups
+        panels = groups * _ceil(self.outputs // groups, PANEL)
+        gathering = 0 if self.op.is_pointwise or self.depthwise else self.rows * groups * steps * STEP / GATHER_BYTES
+        products = steps * max(self.rows * step_cycles, 64 / STREAM_BYTES)
+        return gathering + panels * (products + self.rows * FINISH_CYCLES)
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
