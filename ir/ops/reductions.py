@@ -6,7 +6,11 @@ import numpy as np
 
 from ir.errors import require
 from ir.ops.base import Op
-from ir.tensors import CODE, FLOAT, Array, TensorType
+from ir.tensors import CODE, FLOAT, INDEX, Array, TensorType
+
+
+def is_number(x: TensorType) -> bool:
+    return x.dtype == FLOAT or x.dtype.kind in "iu"
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Reduce(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         special = {"mean": x.dtype in (FLOAT, CODE), "peak": x.dtype == FLOAT}
-        ordinary = self.function in ("sum", "product", "max", "min") and (x.dtype == FLOAT or x.dtype.kind in "iu")
+        ordinary = self.function in ("sum", "product", "max", "min") and is_number(x)
         require(special.get(self.function, ordinary), f"there is no {self.function} of {x.dtype}")
         return TensorType(FLOAT if self.function == "mean" else x.dtype, x.with_axis(self.axis, 1).shape)
 
@@ -41,3 +45,42 @@ class Reduce(Op):
             case "min":
                 return np.fmin.reduce(x, self.axis, keepdims=True, initial=most)
         return np.fmax.reduce(np.abs(x), self.axis, keepdims=True, initial=0)
+
+
+@dataclass(frozen=True)
+class ArgReduce(Op):
+    """Where along an axis, which stays with size 1, the max or the min is first (or `last`) found.
+
+    NaN never wins; among nothing else, the answer is 0.
+    """
+
+    function: str
+    axis: int
+    last: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(self.function in ("max", "min") and is_number(x), f"there is no arg{self.function} of {x.dtype}")
+        return TensorType(INDEX, x.with_axis(self.axis, 1).shape)
+
+    def evaluate(self, x: Array) -> Array:
+        found = np.moveaxis(x == Reduce(self.function, self.axis).evaluate(x), self.axis, -1)
+        size = found.shape[-1]
+        places = np.broadcast_to(np.arange(size, dtype=INDEX), found.shape)
+        best = places.max(-1, where=found, initial=0) if self.last else places.min(-1, where=found, initial=size)
+        return np.expand_dims(np.where(best < size, best, 0), self.axis)
+
+
+@dataclass(frozen=True)
+class Accumulate(Op):
+    """The running sum or product along an axis, each element's own included, rounded at every step."""
+
+    function: str
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(self.function in ("sum", "product") and is_number(x), f"there is no {self.function} of {x.dtype}")
+        require(0 <= self.axis < x.rank, f"{x} has no axis {self.axis}")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x.cumsum(self.axis, x.dtype) if self.function == "sum" else x.cumprod(self.axis, x.dtype)
