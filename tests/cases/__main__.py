@@ -1,0 +1,3 @@
+from tests.cases import suite
+
+suite.main()
