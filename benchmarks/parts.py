@@ -1,0 +1,98 @@
+"""The four measurements of one model. Each gives plain numbers, by engine."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.engines import ENGINES, Engine, Runner
+from benchmarks.samples import Feed
+from benchmarks.stopwatch import measure
+from benchmarks.workbench import Workbench
+
+Figures = dict[str, dict[str, float]]
+SPIN_SECONDS = 0.1  # an engine's threads keep spinning for a while after its last call
+
+
+def speed(bench: Workbench, engines: Sequence[Engine], threads: int, rounds: int, seconds: float) -> dict[str, float]:
+    """Milliseconds a call. The engines take turns, so that a busy moment of the machine does not single one out."""
+    feeds = list(bench.feeds("validation", bench.model.timed))
+    runners = {engine.name: engine.load(bench.prepare(engine), threads) for engine in engines}
+    for run in runners.values():
+        _call_seconds(run, feeds)  # the first calls allocate and pack
+    turns: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            time.sleep(SPIN_SECONDS if threads > 1 else 0)
+            end, calls = time.perf_counter() + seconds, [_call_seconds(run, feeds)]
+            while time.perf_counter() < end:
+                calls.append(_call_seconds(run, feeds))
+            turns[name].append(statistics.median(calls))
+    return {name: 1e3 * statistics.median(times) for name, times in turns.items()}
+
+
+def _call_seconds(run: Runner, feeds: list[Feed]) -> float:
+    start = time.perf_counter()
+    for feed in feeds:
+        run(feed)
+    return (time.perf_counter() - start) / len(feeds)
+
+
+def accuracy(bench: Workbench, engines: Sequence[Engine], count: int, threads: int) -> Figures:
+    """Each int8 engine's first output against that of ONNX Runtime in float."""
+    expected = bench.outputs(ENGINES["ort-float"], count, threads)
+    labels = bench.model.labels(bench.places.data)[: len(expected)] if bench.model.labels else None
+    return {
+        engine.name: score(expected, bench.outputs(engine, count, threads), labels) for engine in engines if engine.int8
+    }
+
+
+def score(expected: list[np.ndarray], found: list[np.ndarray], labels: np.ndarray | None) -> dict[str, float]:
+    """Variances are taken within each sample, since a shift of all its logits changes no answer."""
+    signal = sum(each.var(dtype=np.float64) for each in expected)
+    noise = sum((a - b).var(dtype=np.float64) for a, b in zip(expected, found))
+    with np.errstate(divide="ignore"):
+        figures = {"samples": len(expected), "db": float(10 * np.log10(signal / noise))}
+    if labels is not None:
+        wanted, given = (np.concatenate(outputs).argmax(axis=1) for outputs in (expected, found))
+        pairs = {"agreement": (given, wanted), "top1": (given, labels), "float_top1": (wanted, labels)}
+        figures |= {name: 100 * float(np.mean(a == b)) for name, (a, b) in pairs.items()}
+    return figures
+
+
+def compile_cost(bench: Workbench, engines: Sequence[Engine]) -> Figures:
+    """Seconds and peak megabytes of whole processes, and the seconds of NNCF's quantization alone."""
+    figures = {}
+    if ENGINES["ov-int8"] in engines:
+        figures["nncf"] = bench.quantization_cost(ENGINES["ov-int8"])
+    if ENGINES["octavo"] in engines:
+        with tempfile.TemporaryDirectory() as scratch:
+            for state in ("cold", "objects", "unchanged"):
+                if state == "objects":
+                    _keep_only_compiled_c(Path(scratch))
+                cost = bench.compile(ENGINES["octavo"], cache=Path(scratch))
+                figures[state] = {"seconds": cost.seconds, "megabytes": cost.megabytes}
+    return figures
+
+
+def _keep_only_compiled_c(cache: Path) -> None:
+    for entry in filter(Path.is_file, list(cache.rglob("*"))):
+        with entry.open("rb") as content:
+            if b"\x7fELF" not in content.read(64):  # an entry starts with a checksum
+                entry.unlink()
+
+
+def startup(bench: Workbench, engines: Sequence[Engine], rounds: int) -> Figures:
+    """From a fresh process to its first result, on one thread, with the files already in the page cache."""
+    sample = min(bench.calibration_folder().iterdir())
+    figures = {}
+    for engine in engines:
+        command = [sys.executable, "-m", "benchmarks.startup", engine.name, bench.prepare(engine), sample]
+        trials = [json.loads(measure(command).last_line) for _ in range(rounds)]
+        figures[engine.name] = {key: statistics.median(trial[key] for trial in trials) for key in trials[0]}
+    return figures
