@@ -59,12 +59,12 @@ INLINE vf vf_load_codes(const uint8_t *p) { return vf_from_ints(vi_load_codes(p)
 INLINE void vf_store(float *p, vf x) { FOR_PARTS(STORE(nf, p + i * NATIVE_LANES, x.part[i])) }
 INLINE void vi_store(void *p, vi x) { FOR_PARTS(STORE(nu, (uint8_t *)p + i * NATIVE_BYTES, x.part[i])) }
 
-/* Copies under 64 bytes without a call, which would cost the caller its registers. */
-INLINE void copy_few(void *to, const void *from, size_t count)
+/* Copies fewer bytes than `limit`, a power of two, without a call, which would cost the caller its registers. */
+INLINE void copy_few(void *to, const void *from, size_t count, const size_t limit)
 {
     uint8_t *target = to;
     const uint8_t *source = from;
-    UNROLLED for (size_t size = 32; size; size /= 2)
+    UNROLLED for (size_t size = limit / 2; size; size /= 2)
         if (count & size) {
             copy_bytes(target, source, size);
             target += size, source += size;
@@ -78,7 +78,7 @@ INLINE nf nf_load_some(const float *p, size_t first, size_t count)
         return LOAD(nf, p + first);
     nf lanes = {0};
     if (count > first)
-        copy_few(&lanes, p + first, (count - first) % NATIVE_LANES * sizeof(float));
+        copy_few(&lanes, p + first, (count - first) * sizeof(float), sizeof lanes);
     return lanes;
 }
 
@@ -89,7 +89,7 @@ INLINE ni ni_load_some_codes(const uint8_t *p, size_t first, size_t count)
     if (count <= first)
         return (ni){0};
     uint8_t codes[NATIVE_LANES] = {0};
-    copy_few(codes, p + first, (count - first) % NATIVE_LANES);
+    copy_few(codes, p + first, count - first, sizeof codes);
     return ni_load_codes(codes);
 }
 
@@ -99,7 +99,7 @@ INLINE void nf_store_some(float *p, nf x, size_t first, size_t count)
         STORE(nf, p + first, x);
     } else if (count > first) {
         const nf lanes = x;
-        copy_few(p + first, &lanes, (count - first) % NATIVE_LANES * sizeof(float));
+        copy_few(p + first, &lanes, (count - first) * sizeof(float), sizeof lanes);
     }
 }
 
@@ -118,7 +118,7 @@ INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
         STORE(vb, p, x);
     } else {
         const vb codes = x;
-        copy_few(p, &codes, count % LANES);
+        copy_few(p, &codes, count, sizeof codes);
     }
 }
 

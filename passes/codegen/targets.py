@@ -9,6 +9,8 @@ class Target:
 
     name: str
     flags: tuple[str, ...]
+    architecture: str | None  # None runs on any
+    needs: str = "0"  # the features that a CPU of that architecture may lack, as ctemplates/simd/cpu.h names them
     narrow: bool = True  # int8 products are summed in 16 bits, so a run's length matters
     signed: bool = False  # its dot product takes signed codes: CODE_FLIP in its header
     registers: int = 16
@@ -24,5 +26,8 @@ class Target:
         return self.name.replace("-", "_")
 
 
-TARGETS = {target.name: target for target in [Target("avx2", ("-mavx2", "-mfma"))]}
+_BEST_FIRST = [
+    Target("avx2", ("-mavx2", "-mfma"), "x86_64", "CPU_AVX2"),
+]
+TARGETS = {target.name: target for target in _BEST_FIRST}
 REFERENCE = TARGETS["avx2"]  # quantization weighs time on this one, whatever the target

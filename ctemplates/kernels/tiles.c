@@ -1,0 +1,96 @@
+#include "kernels/tiles.h"
+#include "simd/vector.h"
+
+/* One step of a tile: `statement` sees row r's four bytes as `a`, and register i of the weights as `b`. */
+#define TILE_STEP(statement)                                                          \
+    do {                                                                              \
+        const vi weights = vi_load(w);                                                \
+        __builtin_prefetch((const void *)ahead, 0, 2);                                \
+        UNROLLED for (size_t r = 0; r < rows; r++) {                                  \
+            const nu a = nu_splat(LOAD(uint32_t, x.data + r * x.stride));             \
+            FOR_PARTS(const nu b = weights.part[i]; statement)                        \
+        }                                                                             \
+        x.data += STEP_BYTES, w += PANEL_STEP_BYTES, ahead += pace;                   \
+    } while (0)
+
+#define TILE_START                                                       \
+    const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES; \
+    const size_t pace = p->pace;                                         \
+    uintptr_t ahead = p->ahead
+
+#define FOR_SUMS(statement) \
+    UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(uint8_t *const at = sums + r * stride + i * NATIVE_BYTES; statement) }
+
+/* The weights keep each run within what `run_sum` holds, so the total is exact for every input. The 32-bit sums
+ * stay in memory, since the runs fill the registers. */
+INLINE void code_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+{
+    TILE_START;
+    const size_t run_bytes = p->run * PANEL_STEP_BYTES;
+    const uint8_t *before = (const uint8_t *)p->offsets;
+    size_t before_stride = 0;
+    do {
+        const uint8_t *const stop = w + size_min(run_bytes, (size_t)(end - w));
+        run_sum run[CODE_ROWS][PARTS];
+        TILE_STEP(run[r][i] = run_start(a, b));
+        while (w != stop)
+            TILE_STEP(run[r][i] = run_add(run[r][i], a, b));
+        FOR_SUMS(STORE(nu, at, LOAD(nu, before + r * before_stride + i * NATIVE_BYTES) + run_total(run[r][i])))
+        before = sums, before_stride = stride;
+    } while (w != end);
+    p->ahead = ahead;
+}
+
+INLINE void pair_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+{
+    TILE_START;
+    const vi start = p->offsets ? vi_load(p->offsets) : (vi){{{0}}};
+    nu total[PAIR_ROWS][PARTS];
+    UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(total[r][i] = start.part[i]) }
+    do
+        TILE_STEP(total[r][i] = pair_add(total[r][i], a, b));
+    while (w != end);
+    FOR_SUMS(STORE(nu, at, total[r][i]))
+    p->ahead = ahead;
+}
+
+/* Each sum is one chain of fused multiply-adds, in the order of the weights, whatever the tile's size. */
+INLINE void float_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+{
+    TILE_START;
+    nf total[FLOAT_ROWS][PARTS];
+    UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(total[r][i] = nf_splat(0)) }
+    while (w != end)
+        TILE_STEP(total[r][i] = nf_fma((nf)a, (nf)b, total[r][i]));
+    FOR_SUMS(STORE(nf, at, total[r][i]))
+    p->ahead = ahead;
+}
+
+/* Whole tiles, then what is left in powers of two. */
+#define TAKE(tile, count) tile(count, at, stride, x, p), at += (count) * stride, x.data += (count) * x.stride
+#define MULTIPLY(tile, full)                  \
+    uint8_t *at = sums;                       \
+    for (; rows >= full; rows -= full)        \
+        TAKE(tile, full);                     \
+    if (full > 8 && rows & 8)                 \
+        TAKE(tile, size_min(8, full));        \
+    if (full > 4 && rows & 4)                 \
+        TAKE(tile, size_min(4, full));        \
+    if (full > 2 && rows & 2)                 \
+        TAKE(tile, size_min(2, full));        \
+    if (rows & 1)                             \
+        tile(1, at, stride, x, p)
+
+/* Its sums are always dense, which frees registers. */
+void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
+{
+    stride = sizeof(vi);
+    MULTIPLY(code_tile, CODE_ROWS);
+}
+
+void KERNEL(multiply_pairs)(void *sums, size_t stride, matrix x, size_t rows, panel *p) { MULTIPLY(pair_tile, PAIR_ROWS); }
+
+void KERNEL(multiply_floats)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
+{
+    MULTIPLY(float_tile, FLOAT_ROWS);
+}

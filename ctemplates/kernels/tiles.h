@@ -1,0 +1,34 @@
+/* The inner loops of every matrix product.
+ *
+ * Weights lie in panels of 16 columns. One step multiplies 4 bytes of each row by the next 64 bytes of the panel:
+ * four codes by int8 weights, two int16 by int16, or one float by floats.
+ */
+#ifndef OCTAVO_TILES_H
+#define OCTAVO_TILES_H
+
+#include "kernels/step.h"
+
+enum { STEP_BYTES = 4, PANEL_STEP_BYTES = 64 };
+
+typedef struct {
+    const uint8_t *weights;
+    size_t steps;
+    size_t run;             /* for codes: the steps that can be summed before widening (see runs.py) */
+    const int32_t *offsets; /* for codes: what each column's sum starts from */
+    uintptr_t ahead;        /* the weights that come next, to be prefetched... */
+    size_t pace;            /* ...at this many bytes for each step of each tile */
+} panel;
+
+typedef struct {
+    const uint8_t *data;
+    size_t stride; /* in bytes */
+} matrix;
+
+/* Writes 16 sums, int32 or float, for each row of x; the rows of sums are `stride` bytes apart. */
+typedef void multiplier(void *sums, size_t stride, matrix x, size_t rows, panel *);
+multiplier KERNEL(multiply_codes), KERNEL(multiply_pairs), KERNEL(multiply_floats);
+
+/* The pace at which a panel's products over this many rows fetch the next panel. */
+INLINE size_t prefetch_pace(size_t rows) { return size_min(PANEL_STEP_BYTES, ceil_div(6 * PANEL_STEP_BYTES, rows)); }
+
+#endif

@@ -1,0 +1,6 @@
+"""Lowering a graph to C for one target."""
+
+from passes.codegen import lowerings
+from passes.codegen.lower import lower
+from passes.codegen.program import Program
+from passes.codegen.step import Step, lowering

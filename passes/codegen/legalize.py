@@ -1,0 +1,47 @@
+"""The last rewrites, which leave only what lowering can handle."""
+
+import itertools
+
+from ir import Builder, Graph, Node, rewrite
+from ir.ops import ELEMENTWISE, Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose
+from ir.ops.formula import Term, equal, formula, where
+from ir.tensors import FLOAT
+from passes.codegen.stages import varying_axes
+
+MOVES = (Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose)
+
+
+@formula
+def plain_nan(x: Term) -> Term:
+    """CPUs disagree on the sign and payload of the NaNs that they make."""
+    return where(equal(x, x), x, float("nan"))
+
+
+def legalize(graph: Graph) -> Graph:
+    shown = set(graph.returned)  # the tensors whose bits reach the caller
+    for node in reversed(graph.nodes):
+        if node.output in shown and (isinstance(node.op, MOVES) or graph.types[node.output].dtype == "float64"):
+            shown.update(node.inputs)
+
+    def settle_nans(builder: Builder, node: Node) -> str | None:
+        if node.output in shown and graph.types[node.output].dtype == FLOAT and not isinstance(node.op, MOVES):
+            return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
+        return None
+
+    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands)
+
+
+def _expand_scattered_operands(builder: Builder, node: Node) -> str | None:
+    """A stage can follow an operand that varies along one stretch of the leading axes, but not along two."""
+    if not isinstance(node.op, ELEMENTWISE):
+        return None
+    shape = node.op.infer(*(builder.types[name] for name in node.inputs)).shape
+
+    def followable(name: str) -> str:
+        own = builder.shape(name)
+        varies = [each for each, dim in zip(varying_axes(own, shape)[:-1], shape) if dim != 1]
+        stretches = sum(key for key, _ in itertools.groupby(varies))
+        return name if stretches <= 1 else builder.emit(Expand((*shape[:-1], own[-1])), name)
+
+    inputs = tuple(map(followable, node.inputs))
+    return None if inputs == node.inputs else builder.emit(node.op, *inputs)

@@ -1,0 +1,84 @@
+"""From a graph to a Program: fuse, choose kernels, plan memory, write C."""
+
+from dataclasses import replace
+
+from ir import Graph, GraphError, Node
+from ir.ops import Observe
+from passes.codegen import emit, memory
+from passes.codegen.checks import Checker
+from passes.codegen.formulas import formulas_header
+from passes.codegen.fusion import Group, fuse
+from passes.codegen.legalize import legalize
+from passes.codegen.program import Program
+from passes.codegen.step import LOWERINGS, STRIDED, Address, Step
+from passes.codegen.targets import Target
+from passes.codegen.views import Views
+
+
+def lower(graph: Graph, target: Target) -> Program:
+    graph = legalize(graph)
+    step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED))
+    # What depends only on the inputs' sizes is checked first: a view may be written before its Concat's turn.
+    checker = Checker(step)
+    for node in graph.nodes:
+        step.group = Group([node])
+        checker.check([node])
+    for group in fuse(graph):
+        step.group = group
+        checker.check(group.members)
+        _lower_group(step)
+        checker.learn(group.head.output)
+    return _assemble(step, _deliver_outputs(step))
+
+
+def _lower_group(step: Step) -> None:
+    head, graph, first = step.group.head, step.graph, len(step.calls)
+    if head.output in step.views.free:
+        return
+    if type(head.op) not in LOWERINGS:
+        raise GraphError(f"node {head.name!r} ({head.kind}): the operator has no lowering to C")
+    LOWERINGS[type(head.op)](step, head, head.op)
+    if len(step.calls) > first:
+        macs = sum(node.op.macs(graph.types[node.output], *graph.input_types(node)) for node in step.group.members)
+        step.calls[-1] = replace(step.calls[-1], info=replace(step.calls[-1].info, macs=macs))
+
+
+def _deliver_outputs(step: Step) -> dict[str, int]:
+    """The buffers that are the caller's output arrays. An output that is not a whole buffer of its own is copied."""
+    graph, direct = step.graph, {}
+    for index, name in enumerate(graph.outputs.values()):
+        root, kind = step.views.place(name).root, graph.types[name]
+        producer = graph.producer(root)
+        if producer and root not in direct and graph.types[root].size == kind.size:
+            direct[root] = index
+        else:
+            step.group = Group([graph.producer(name) or Node(Observe(), (name,), name, name)])
+            size, target = kind.size * kind.dtype.itemsize, Address("output", str(index))
+            step.call("deliver", file="elementwise", work=size // 16, source=step.at(name), target=target, bytes=size)
+    return direct
+
+
+def _assemble(step: Step, direct: dict[str, int]) -> Program:
+    graph = step.graph
+    bases = {("tensor", name): f"(uint8_t *)f->inputs[{index}]" for index, name in enumerate(graph.inputs)}
+    bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
+    bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
+    sizes = {("tensor", name): kind.max_bytes for name, kind in graph.types.items()}
+    sizes |= {("temporary", name): size for name, size in step.temporaries.items()}
+    mentioned = ([(each.region, each.buffer) for each in emit.addresses(call.arguments)] for call in step.calls)
+    touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]
+    offsets, arena_bytes = memory.plan(touched, sizes)
+    bases |= {key: f"f->arena + {offset}" for key, offset in offsets.items()}
+    return Program(
+        schedule=emit.ScheduleWriter(graph.symbols, bases).source(step),
+        variants=emit.variant_units(step),
+        formulas=formulas_header(),
+        kernels=tuple(step.files),
+        weights=step.weights,
+        weight_bytes=step.weight_bytes,
+        prepared_bytes=step.prepared_bytes,
+        arena_bytes=arena_bytes,
+        scratch_bytes=step.scratch_bytes,
+        symbols=tuple(graph.symbols),
+        steps=tuple(call.info for call in step.calls),
+    )

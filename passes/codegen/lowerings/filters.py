@@ -1,0 +1,74 @@
+"""A convolution's weights as its kernels read them: panels of 16 filters, the same for every target."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ir import Array, Node
+from ir.tensors import CODE
+from passes.codegen.costs import PANEL, Layer
+from passes.codegen.runs import STEP
+from passes.codegen.step import Address, Step
+
+
+class Filters:
+    """Narrow groups are merged into wider ones; the filters of a depthwise layer count as one group."""
+
+    def __init__(self, step: Step, node: Node) -> None:
+        self.step, self.node, self.layer = step, node, Layer.of(step.graph, node)
+        self.values = step.graph.constants.get(node.inputs[1])
+        self.merged = 1 if self.values is None else self.layer.merged_groups
+        self.groups = 1 if self.layer.depthwise else self.layer.op.groups // self.merged
+        self.outputs, self.depth = self.layer.outputs // self.groups, self.layer.depth * self.merged  # of one group
+        self.panels = self.groups * -(-self.outputs // PANEL)
+        self.steps = -(-self.depth // STEP)
+        self.reads_codes = step.type(node.inputs[0]).dtype == CODE
+
+    @cached_property
+    def matrix(self) -> Array:
+        """[outputs, depth], with zeros where a filter of a merged group meets another group's inputs."""
+        assert self.values is not None
+        if self.merged == 1:
+            return self.values.reshape(self.layer.outputs, self.depth)
+        taps = self.values.reshape(self.groups, self.merged, self.outputs // self.merged, -1, 1, self.values.shape[3])
+        own = np.eye(self.merged, dtype=bool).reshape(self.merged, 1, 1, self.merged, 1)
+        return np.where(own, taps, 0).reshape(self.layer.outputs, self.depth)
+
+    def as_floats(self) -> Address:
+        """[panels][depth][16]."""
+        size = self.panels * self.depth * PANEL * 4
+        if self.values is None:
+            packed, source = self.step.temporary(size), self.step.at(self.node.inputs[1])
+            shape = {"groups": self.groups, "group_outputs": self.outputs, "depth": self.depth}
+            self.step.call("pack_filters", file="packing", work=size // 4, source=source, target=packed, **shape)
+            return packed
+        if self.values.dtype == np.int8:
+            return self.repacked("weights_as_floats", size)
+        return self.step.store(self._in_panels(self.matrix).transpose(0, 2, 1))
+
+    @cached_property
+    def as_int8(self) -> Address:
+        """[panels][steps][16][4]."""
+        whole_steps = np.pad(self.matrix, [(0, 0), (0, self.steps * STEP - self.depth)])
+        return self.step.store(self._in_panels(np.ascontiguousarray(whole_steps).view(np.uint32)).transpose(0, 2, 1))
+
+    @cached_property
+    def offsets(self) -> Address:
+        """What the zero points take from each sum: -sum(zero * weights), modulo 2^32."""
+        assert self.values is not None
+        groups = self.layer.op.groups
+        zeros = self.step.graph.constants[self.node.inputs[4]].reshape(groups, -1).astype(np.int32)
+        filters = self.values.reshape(groups, self.layer.outputs // groups, -1, zeros.shape[1])
+        sums = np.einsum("gotc,gc->go", filters, zeros, dtype=np.int32)
+        return self.step.store(self._in_panels(-sums.reshape(-1, 1)))
+
+    def repacked(self, kernel: str, size: int, file: str = "packing", offsets: Address | None = None) -> Address:
+        """Another form of the int8 panels, made when the model is loaded."""
+        shape = {"panels": self.panels, "depth": self.depth}
+        return self.step.prepare(kernel, size, file=file, source=self.as_int8, offsets=offsets, **shape)
+
+    def _in_panels(self, rows: Array) -> Array:
+        grouped = rows.reshape(self.groups, self.outputs, rows.shape[1])
+        if self.outputs % PANEL:
+            grouped = np.pad(grouped, [(0, 0), (0, -self.outputs % PANEL), (0, 0)])
+        return grouped.reshape(self.panels, PANEL, rows.shape[1])

@@ -1,0 +1,84 @@
+"""Normalisation, softmax, and products of two activations."""
+
+from ir import Dim, Node
+from ir.dims import ceil_div, highest, product
+from ir.ops import Attention, MatMul, Normalize, Softmax
+from passes.codegen.costs import PANEL
+from passes.codegen.lowerings.convolution import FAR_BYTES, TILE_MULTIPLE
+from passes.codegen.stages import epilogue
+from passes.codegen.step import Step, lowering
+
+QUERY_BLOCK = 24  # as in products.h
+PRODUCT_FILES = ("gemm", "tiles", "packing", "rows")
+
+
+def _whole_vectors(count: Dim) -> int:
+    return highest(ceil_div(count, PANEL)) * PANEL
+
+
+@lowering(Normalize, Softmax, strided=True)
+def along_rows(step: Step, node: Node, op: Normalize | Softmax) -> None:
+    kind = step.type(node.output)
+    step.reserve_scratch(4 * _whole_vectors(kind.channels))
+    step.call(
+        op.kind.lower(),
+        file="rows",
+        work=kind.size + 60 * kind.rows,
+        source=step.at(node.inputs[0]),
+        stride=step.stride(node.inputs[0]),
+        rows=kind.rows,
+        columns=kind.channels,
+        finish=epilogue(step, step.group, panel=False),
+        **op.attributes,
+    )
+
+
+@lowering(MatMul, strided=True)
+def matmul(step: Step, node: Node, op: MatMul) -> None:
+    (a, b), result = node.inputs, step.type(node.output)
+    depth = step.type(a).channels
+    step.link(*PRODUCT_FILES)
+    step.reserve_scratch(4 * PANEL * depth)
+    step.call(
+        "matmul",
+        file="products",
+        work=result.size * depth // PANEL,
+        a=step.at(a),
+        b=step.at(b),
+        a_stride=step.stride(a),
+        b_stride=step.stride(b),
+        batches=product(result.shape[:-2]),
+        rows=result.shape[-2],
+        depth=depth,
+        columns=result.channels,
+        block_rows=max(4, FAR_BYTES // max(1, 4 * highest(depth)) // TILE_MULTIPLE) * TILE_MULTIPLE,
+        finish=epilogue(step, step.group, panel=True),
+    )
+
+
+@lowering(Attention)
+def attention(step: Step, node: Node, op: Attention) -> None:
+    q, k, v, *mask = node.inputs
+    batches, queries, heads, depth = step.type(q).shape
+    keys, value_depth = step.type(k).shape[1], step.type(v).channels
+    masks = step.type(mask[0]).shape if mask else (1,) * 4
+    step.link(*PRODUCT_FILES)
+    step.reserve_scratch(4 * (_whole_vectors(keys) * (depth + QUERY_BLOCK) + _whole_vectors(value_depth) * keys))
+    step.call(
+        "attention",
+        file="products",
+        work=op.macs(step.type(node.output), *step.graph.input_types(node)) // 8,
+        q=step.at(q),
+        k=step.at(k),
+        v=step.at(v),
+        mask=step.at(mask[0]) if mask else None,
+        target=step.at(node.output),
+        batches=batches,
+        heads=heads,
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        value_depth=value_depth,
+        mask_strides=[0 if size == 1 else product(masks[axis + 1 :]) for axis, size in enumerate(masks)],
+        scale=op.scale,
+    )

@@ -1,0 +1,46 @@
+"""The memory plan: buffers that are never alive together share their bytes of the arena."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from passes.codegen.program import aligned
+
+Buffer = TypeVar("Buffer", bound=Hashable)
+
+
+def plan(touched: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the arena's size, from the buffers that each step touches. The smaller of two greedy plans."""
+    lives: dict[Buffer, range] = {}
+    for index, buffers in enumerate(touched):
+        for buffer in buffers:
+            lives[buffer] = range(lives[buffer].start if buffer in lives else index, index + 1)
+    priorities: list[Callable[[Buffer], int]] = [sizes.__getitem__, lambda buffer: sizes[buffer] * len(lives[buffer])]
+    plans = (_first_fit(sorted(lives, key=priority, reverse=True), lives, sizes) for priority in priorities)
+    return min(plans, key=lambda each: each[1])
+
+
+def _first_fit(
+    order: list[Buffer], lives: Mapping[Buffer, range], sizes: Mapping[Buffer, int]
+) -> tuple[dict[Buffer, int], int]:
+    offsets: dict[Buffer, int] = {}
+    taken: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # by step
+    total = 0
+    for buffer in order:
+        size, offset = aligned(sizes[buffer]), 0
+        for start, end in sorted({extent for index in lives[buffer] for extent in taken[index]}):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        for index in lives[buffer]:
+            _occupy(taken[index], offset, offset + size)
+        offsets[buffer], total = offset, max(total, offset + size)
+    return offsets, total
+
+
+def _occupy(extents: list[tuple[int, int]], start: int, end: int) -> None:
+    """Extents that touch are merged, so that a step with thousands of live buffers keeps a short list."""
+    touching = [extent for extent in extents if extent[1] == start or extent[0] == end]
+    for extent in touching:
+        extents.remove(extent)
+    extents.append((min([start, *(low for low, _ in touching)]), max([end, *(high for _, high in touching)])))
