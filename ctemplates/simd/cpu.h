@@ -1,0 +1,105 @@
+/* What the engine asks of the CPU itself. This is compiled for the oldest CPU of each family. */
+#ifndef OCTAVO_CPU_H
+#define OCTAVO_CPU_H
+
+#include "kernels/step.h"
+
+/* What a target may need, by the target's name. Every CPU of its family runs the others. */
+enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512_VNNI = 4, CPU_NEON_DOT = 8 };
+
+#if defined(__x86_64__) || defined(__i386__)
+#include <cpuid.h>
+
+INLINE int has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+INLINE unsigned cpu_features(void)
+{
+    enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28 };   /* leaf 1, ecx */
+    enum { AVX2 = 1 << 5, VNNI_512 = 1 << 11, VNNI = 1 << 4 };  /* leaf 7: ebx, ecx, and eax of subleaf 1 */
+    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };                /* the registers that the system saves */
+    const unsigned f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31; /* leaf 7, ebx */
+    unsigned a, b, c, d, state, features = 0;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, FMA | OSXSAVE | AVX))
+        return 0;
+    __asm__ volatile("xgetbv" : "=a"(state), "=d"(d) : "c"(0));
+    if (!has_all(state, YMM_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & AVX2))
+        return 0;
+    if (has_all(state, ZMM_STATE) && has_all(b, f_dq_bw_vl) && c & VNNI_512)
+        features |= CPU_AVX512_VNNI;
+    if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & VNNI)
+        features |= CPU_AVX_VNNI;
+    return features | CPU_AVX2;
+}
+
+typedef uint32_t float_mode;
+enum { STANDARD_FLOATS = 0x1F80, FLOAT_CONTROL = 0xFFC0 }; /* the rest of MXCSR is flags */
+#define READ_FLOAT_MODE(mode) __asm__ volatile("stmxcsr %0" : "=m"(mode))
+#define WRITE_FLOAT_MODE(mode) __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory")
+#define SPIN_HINT() __asm__ volatile("pause")
+
+#elif defined(__aarch64__)
+#if defined(__linux__)
+#include <sys/auxv.h>
+INLINE unsigned cpu_features(void) { return getauxval(AT_HWCAP) >> 20 & 1 ? CPU_NEON_DOT : 0; }
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+INLINE unsigned cpu_features(void)
+{
+    int present = 0;
+    size_t size = sizeof present;
+    sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0);
+    return present ? CPU_NEON_DOT : 0;
+}
+#elif defined(_WIN32)
+__declspec(dllimport) int IsProcessorFeaturePresent(unsigned long);
+INLINE unsigned cpu_features(void) { return IsProcessorFeaturePresent(43) ? CPU_NEON_DOT : 0; }
+#else
+INLINE unsigned cpu_features(void)
+{
+    uint64_t attributes;
+    __asm__("mrs %0, ID_AA64ISAR0_EL1" : "=r"(attributes));
+    return attributes >> 44 & 15 ? CPU_NEON_DOT : 0;
+}
+#endif
+
+typedef uint64_t float_mode;
+enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0x7FFFFFF };
+#define READ_FLOAT_MODE(mode) __asm__ volatile("mrs %0, fpcr" : "=r"(mode))
+#define WRITE_FLOAT_MODE(mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory")
+#define SPIN_HINT() __asm__ volatile("isb")
+
+#else
+INLINE unsigned cpu_features(void) { return 0; }
+
+typedef uint32_t float_mode;
+#if defined(__arm__) && defined(__ARM_FP)
+enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0x3C00000 };
+#define READ_FLOAT_MODE(mode) __asm__ volatile("vmrs %0, fpscr" : "=r"(mode))
+#define WRITE_FLOAT_MODE(mode) __asm__ volatile("vmsr fpscr, %0" : : "r"(mode) : "memory")
+#else /* WebAssembly has only the one mode */
+enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0 };
+#define READ_FLOAT_MODE(mode) ((mode) = 0)
+#define WRITE_FLOAT_MODE(mode) ((void)(mode))
+#endif
+#define SPIN_HINT() ((void)0)
+#endif
+
+/* Round to nearest, keep subnormal numbers and trap nothing. Returns the mode to restore. */
+INLINE float_mode enter_standard_floats(void)
+{
+    float_mode before;
+    READ_FLOAT_MODE(before);
+    if ((before & FLOAT_CONTROL) != STANDARD_FLOATS) {
+        const float_mode standard = (before & ~(float_mode)FLOAT_CONTROL) | STANDARD_FLOATS;
+        WRITE_FLOAT_MODE(standard);
+    }
+    return before;
+}
+
+INLINE void restore_floats(float_mode before)
+{
+    if ((before & FLOAT_CONTROL) != STANDARD_FLOATS)
+        WRITE_FLOAT_MODE(before);
+}
+
+#endif

@@ -1,0 +1,107 @@
+"""From the settings `compiler` and `target` to the compiler and the instruction sets that they mean."""
+
+import importlib.util
+import os
+import platform
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ir import UserError
+from passes.bundle.compiler import FLAGS, Compiler
+from passes.bundle.sources import Sources
+from passes.codegen.program import TEMPLATES
+from passes.codegen.targets import TARGETS, Target
+from runtime.binding import open_functions
+
+_MACHINE = platform.machine().lower()
+HOST_ARCHITECTURE = {"amd64": "x86_64", "arm64": "aarch64", "armv7l": "arm"}.get(_MACHINE, _MACHINE)
+HOST_SYSTEM = platform.system().lower()
+_ZIG_SYSTEMS = {"linux": "linux-gnu.2.28", "darwin": "macos", "windows": "windows-gnu"}
+_ZIG_DEFAULTS = ("-g0", "-fno-sanitize=undefined")  # otherwise it adds paths and checks that other compilers do not
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: str | None = None  # a command line, or `zig` and its flags; by default $CC, then cc
+
+    def select(self, names: Sequence[str]) -> tuple[Compiler, list[Target]]:
+        """The compiler for these targets, and the targets, best first."""
+        wanted = {self.host_target() if name == "host" else name for name in names}
+        targets = [target for target in TARGETS.values() if target.name in wanted]
+        architectures = sorted({target.architecture for target in targets if target.architecture})
+        if len(architectures) > 1:
+            raise UserError(
+                f"one library cannot hold code for both {' and '.join(architectures)}",
+                place="the setting 'target'",
+                cure="Make a bundle for each. From the first one's quantized.onnx, all give the same results.",
+            )
+        compiler = self._compiler(architectures[0] if architectures else HOST_ARCHITECTURE)
+        if architectures and architectures != [compiler.architecture]:
+            raise UserError(
+                f"the target {targets[0].name} is for {architectures[0]}, "
+                f"but the C compiler {compiler.command[0]!r} builds for {compiler.platform}",
+                place="the settings 'target' and 'compiler'",
+                cure="Choose a target that the compiler builds for, or set 'compiler' to a cross compiler.\n"
+                "After `pip install ziglang`, `compiler: zig` builds for every target.",
+            )
+        return compiler, targets
+
+    def identity(self, names: Sequence[str]) -> dict[str, object]:
+        """All that decides a library's bytes, beside its sources. It holds no path."""
+        compiler, targets = self.select(names)
+        return {
+            "compiler": compiler.version,
+            "fingerprint": compiler.fingerprint,
+            "platform": compiler.platform,
+            "flags": list(FLAGS),
+            "targets": {target.name: list(target.flags) for target in targets},
+        }
+
+    def native(self) -> "Toolchain":
+        """One that builds for this machine, as calibration needs: itself, unless it is a cross compiler."""
+        is_zig = self._words()[0] == "zig"
+        for candidate in (self, Toolchain("zig" if is_zig else None)):
+            if candidate._compiler(HOST_ARCHITECTURE).platform == f"{HOST_ARCHITECTURE}-{HOST_SYSTEM}":
+                return candidate
+        return Toolchain("cc")
+
+    def host_target(self) -> str:
+        return _best_target(self.native()._compiler(HOST_ARCHITECTURE))
+
+    def _words(self) -> list[str]:
+        return shlex.split(self.command or os.environ.get("CC", "")) or ["cc"]
+
+    def _compiler(self, architecture: str) -> Compiler:
+        program, *flags = self._words()
+        if program != "zig":
+            return _shared_compiler((os.path.abspath(program) if os.sep in program else program, *flags))
+        if not (package := importlib.util.find_spec("ziglang")) or not package.origin:
+            raise UserError("zig is not installed", place="the setting 'compiler'", cure="Run `pip install ziglang`.")
+        flags = flags[1:] if flags[:1] == ["cc"] else flags
+        if not any(flag.startswith(("-target", "--target")) for flag in flags):
+            system = HOST_SYSTEM if architecture == HOST_ARCHITECTURE else "linux"
+            flags += [
+                "-target",
+                "wasm32-wasi" if architecture == "wasm32" else f"{architecture}-{_ZIG_SYSTEMS[system]}",
+            ]
+        return _shared_compiler((str(Path(package.origin).with_name("zig")), "cc", *_ZIG_DEFAULTS, *flags))
+
+
+_shared_compiler = cache(Compiler)  # so that each is asked only once what it is
+
+
+@cache
+def _best_target(compiler: Compiler) -> str:
+    candidates = [target for target in TARGETS.values() if target.architecture in (None, compiler.architecture)]
+    sources = Sources()
+    sources.copy("probe.c", TEMPLATES / "bundle" / "probe.c")
+    sources.compile("probe.c", "probe.o", "-O0", "-DNEEDS=" + ",".join(target.needs for target in candidates))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        library = Path(name, f"probe{compiler.suffix}")
+        sources.write(Path(name))
+        library.write_bytes(compiler.build(Path(name), sources.files, sources.units))
+        return candidates[open_functions(str(library), "", {"first_runnable": "int(*)(void)"}).first_runnable()].name

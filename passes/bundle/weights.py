@@ -1,0 +1,44 @@
+"""weights.bin: a header that says what the file is, then the arrays, each aligned for use in place."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from passes.codegen.program import ALIGNMENT, Program
+from runtime import FORMAT_VERSION
+
+MAGIC = b"OCTAVO\r\n"
+CHUNK_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    """What the library remembers of the file, in order to refuse any other."""
+
+    length: int
+    checksum: tuple[int, int]  # as `has_checksum` in ctemplates/bundle/engine.c computes it
+
+
+def write_weights(program: Program, path: Path) -> WeightsFile:
+    length = ALIGNMENT + program.weight_bytes
+    with path.open("wb") as file:
+        file.write(struct.pack("<8sQQ", MAGIC, FORMAT_VERSION, length))
+        for offset, array in program.weights.items():
+            file.seek(ALIGNMENT + offset)
+            file.write(array.data)
+        file.truncate(length)
+    total = total_of_totals = 0
+    for chunk in _chunks(path):
+        running = np.cumsum(np.frombuffer(chunk, "<u4"), dtype=np.uint64)
+        total_of_totals += int(running.sum()) + total * len(running)
+        total += int(running[-1])
+    return WeightsFile(length, (total % 2**64, total_of_totals % 2**64))
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk

@@ -1,0 +1,6 @@
+"""Loads a bundle and runs it. This needs only numpy and cffi."""
+
+from runtime.errors import Error, InputError, LoadError
+from runtime.manifest import FORMAT_VERSION, Size, Tensor
+from runtime.model import Model, StepTime, load
+from runtime.system import usable_cores

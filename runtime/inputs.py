@@ -1,0 +1,59 @@
+"""Checking a caller's arrays against the manifest. A run comes here only when they differ from the last run's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from runtime.errors import InputError
+from runtime.manifest import Manifest, Tensor
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+def checked_arrays(manifest: Manifest, inputs: Mapping[str, Any]) -> list[Array]:
+    """In the model's order, dense and aligned."""
+    names = [tensor.name for tensor in manifest.inputs]
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"the inputs must be a dict with the keys {names}, not a {type(inputs).__name__}")
+    if inputs.keys() != set(names):
+        missing = [f"{name!r} is missing" for name in names if name not in inputs]
+        unknown = [f"{name!r} is not an input" for name in inputs if name not in names]
+        raise InputError(f"{', '.join(missing + unknown)}; the model takes {names}")
+    return [_checked_array(tensor, inputs[tensor.name]) for tensor in manifest.inputs]
+
+
+def given_sizes(manifest: Manifest, arrays: Sequence[Array]) -> list[int]:
+    """A value for each of the manifest's sizes."""
+    bounds = {size.name: size for size in manifest.sizes}
+    found: dict[str, tuple[int, str]] = {}
+    for tensor, array in zip(manifest.inputs, arrays):
+        if array.ndim != len(tensor.shape):
+            raise shape_error(tensor, array)
+        for dim, length in zip(tensor.shape, array.shape):
+            if isinstance(dim, str) and (size := bounds.get(dim)):
+                if not size.low <= length <= size.high:
+                    raise shape_error(tensor, array, f", with {dim} in {size.low}..{size.high}")
+                first, source = found.setdefault(dim, (length, tensor.name))
+                if first != length:
+                    raise InputError(f"{dim} is {first} in input {source!r}, but {length} in input {tensor.name!r}")
+    return [found[size.name][0] if size.name in found else size.low for size in manifest.sizes]
+
+
+def shape_error(tensor: Tensor, array: Array, detail: str = "") -> InputError:
+    expected = f"[{', '.join(map(str, tensor.shape))}]{detail}"
+    cure = "; for other sizes, set 'shapes' in the config and compile again" * (array.ndim == len(tensor.shape))
+    return InputError(f"input {tensor.name!r} has the shape {list(array.shape)}, but must be {expected}{cure}")
+
+
+def _checked_array(tensor: Tensor, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"input {tensor.name!r} is not an array: {error}") from error
+    if array.dtype != tensor.dtype:
+        raise InputError(
+            f"input {tensor.name!r} has the type {array.dtype}, but must be {tensor.dtype}; "
+            f"convert it with np.asarray(value, np.{tensor.dtype})"
+        )
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
