@@ -11,22 +11,29 @@ from ir.tensors import BOOL, INDEX, Array, TensorType
 
 FREE_GROWTH = 1 << 22  # bytes by which a folded result may exceed its operands; a larger one is left to the run
 MOST_SIZES = 256  # a shape is short; anything longer is data
+MOVES = (Reshape, Transpose, Slice, Expand, Concat, Gather)
+
+
+def is_worth_folding(result: TensorType, operand_bytes: int) -> bool:
+    return result.is_static and result.max_bytes <= FREE_GROWTH + 4 * operand_bytes
 
 
 def constant_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
-    if not result.is_static or _is_symbolic(op):
-        return None
-    if result.max_bytes > FREE_GROWTH + 4 * sum(array.nbytes for array in inputs):
+    if not is_worth_folding(result, sum(array.nbytes for array in inputs)) or _is_symbolic(op):
         return None
     with np.errstate(all="ignore"):
         return op.evaluate(*inputs)
 
 
+def could_be_sizes(kind: TensorType) -> bool:
+    return kind.is_static and highest(kind.size) <= MOST_SIZES
+
+
 def symbolic_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
     """Shape arithmetic, where some inputs are arrays of dimensions. None if the answer depends on the sizes."""
-    if result.dtype not in (INDEX, BOOL) or not result.is_static or highest(result.size) > MOST_SIZES:
+    if result.dtype not in (INDEX, BOOL) or not could_be_sizes(result):
         return None
-    if isinstance(op, Reshape | Transpose | Slice | Expand | Concat | Gather):
+    if isinstance(op, MOVES):
         blocked = _is_symbolic(op) or (isinstance(op, Gather) and inputs[1].dtype == object)
         return None if blocked else np.asarray(op.evaluate(*inputs), object)
     if isinstance(op, Reduce) and op.function in ("sum", "product"):

@@ -1,0 +1,103 @@
+"""Quantized tensors. Whether a model has uint8 or int8, the graph holds uint8 codes: int8 values plus 128."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from ir import ops
+from ir.onnx.values import Value
+from ir.tensors import CODE, FLOAT
+
+_MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Pad", "Gather", "MaxPool")
+_FURTHEST_LOOK = 16  # moves
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A float tensor as (codes - zero) * scale, with one scale and one zero point."""
+
+    codes: Value
+    scale: Value
+    zero: Value
+
+    def has_grid(self, scale: Value, zero: Value) -> bool:
+        return _same_number(self.scale, scale) and _same_number(self.zero, zero)
+
+
+def signed(codes: Value) -> Value:
+    return (codes ^ 128).cast(np.int8)
+
+
+def unsigned(x: Value) -> Value:
+    """The codes of a uint8 or int8 tensor. This undoes `signed`, so nothing converts between two layers."""
+
+    def convert(leaf: Value) -> Value | None:
+        if (cast := leaf.source("Cast")) and (flip := cast[1][0].source("Xor")) and cast[1][0].dtype == CODE:
+            return flip[1][0] if _same_number(flip[1][1], flip[1][1].like(128)) else None
+        return None if leaf.constant is None else leaf.cast(CODE) ^ 128
+
+    return x if x.dtype == CODE else _under_moves(x, convert) or x.cast(CODE) ^ 128
+
+
+def coded(x: Value) -> Coded | None:
+    """The codes of a tensor that was dequantized, and has since only been moved about."""
+    found: list[Coded] = []
+
+    def convert(leaf: Value) -> Value | None:
+        if found and leaf.constant is not None and leaf.rank == 0 and leaf.constant == 0:  # padding
+            return found[0].zero.cast(CODE)
+        if not (source := leaf.source("Dequantize")):
+            return None
+        found.append(each := Coded(*source[1]))
+        is_plain = each.codes.dtype == CODE and each.scale.rank == each.zero.rank == 0
+        return each.codes if is_plain and each.has_grid(found[0].scale, found[0].zero) else None
+
+    codes = _under_moves(x, convert)
+    return codes and replace(found[0], codes=codes)
+
+
+def quantize(x: Value, scale: Value, zero: Value) -> Value:
+    """ONNX rounds the quotient before it adds the zero point, and ties show the difference."""
+    if zero.dtype not in (np.int8, CODE):
+        limits = np.iinfo(zero.dtype)
+        return ((x / scale).map("Round") + zero.cast(FLOAT)).clip(limits.min, limits.max).cast(zero.dtype)
+    offset = unsigned(zero).cast(FLOAT)
+    if (source := coded(x)) and source.has_grid(scale, offset):
+        codes = source.codes
+    else:
+        codes = (x / scale).map("Round").apply(ops.Quantize(), 1, offset)
+    return codes if zero.dtype == CODE else signed(codes)
+
+
+def dequantize(x: Value, scale: Value, zero: Value) -> Value:
+    """Constants remember their scales, from which a layer recovers the integers."""
+    if x.constant is not None and scale.constant is not None and zero.constant is not None:
+        values = (x.constant.astype(FLOAT) - zero.constant.astype(FLOAT)) * scale.constant
+        return replace(scale.like(values), steps=np.broadcast_to(scale.constant, values.shape))
+    if x.dtype in (np.int8, CODE):
+        return unsigned(x).apply(ops.Dequantize(), scale, unsigned(zero).cast(FLOAT))
+    return (x.cast(FLOAT) - zero.cast(FLOAT)) * scale
+
+
+def _under_moves(x: Value, convert: Callable[[Value], Value | None]) -> Value | None:
+    """Repeat the moves that made x on the conversions of what they moved, if all of that converts."""
+
+    @cache
+    def visit(name: str, depth: int) -> Value | None:
+        value = Value(x.emitter, name)
+        if depth == _FURTHEST_LOOK or not (source := value.source(*_MOVES)):
+            return convert(value)
+        op, operands = source
+        data = operands[:1] if isinstance(op, ops.Gather) else operands
+        moved = [each for operand in data if (each := visit(operand.name, depth + 1))]
+        return x.emitter.apply(op, *moved, *operands[len(data) :]) if len(moved) == len(data) else None
+
+    return visit(x.name, 0)
+
+
+def _same_number(a: Value, b: Value) -> bool:
+    if a.constant is None or b.constant is None:
+        return a.name == b.name
+    return a.rank == b.rank == 0 and bool(a.constant == b.constant)

@@ -1,0 +1,138 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
+from ir.onnx.registry import importer
+from ir.onnx.site import Site
+from ir.onnx.values import Value, where
+from ir.tensors import FLOAT
+
+_UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Neg Not Round Sin Sinh Sqrt Tan".split()
+_BINARY = "Add And Div Equal Less LessOrEqual Mul Or Sub Xor".split()
+_RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
+
+
+@importer(*_UNARY, "BitwiseNot", "Expm1", "Log1p")
+def unary(site: Site, x: Value) -> Value:
+    return x.map(_RENAMED.get(site.operator, site.operator.removeprefix("Bitwise")))
+
+
+@importer(*_BINARY, "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def binary(site: Site, a: Value, b: Value) -> Value:
+    return a.map(site.operator.removeprefix("Bitwise"), b)
+
+
+@importer("Greater", "GreaterOrEqual")
+def greater(site: Site, a: Value, b: Value) -> Value:
+    return b.map(_RENAMED[site.operator], a)
+
+
+@importer("Sum")
+def total(site: Site, first: Value, *others: Value) -> Value:
+    return sum(others, first)
+
+
+@importer("Mean")
+def mean(site: Site, first: Value, *others: Value) -> Value:
+    return sum(others, first) / (1 + len(others))
+
+
+@importer("Max", "Min")
+def extreme(site: Site, first: Value, *others: Value) -> Value:
+    def pair(a: Value, b: Value) -> Value:
+        """The core operators pass a NaN only if it is second."""
+        a, b = (a, b) if b.constant is None else (b, a)
+        result = a.map(site.operator, b)
+        is_sound = a.dtype != FLOAT or (a.constant is not None and not np.isnan(a.constant).any())
+        return result if is_sound else where(a.equals(a), result, a)
+
+    return reduce(pair, others, first)
+
+
+@importer("Reciprocal")
+def reciprocal(site: Site, x: Value) -> Value:
+    return 1 / x
+
+
+@importer("Sign")
+def sign(site: Site, x: Value) -> Value:
+    return x.map("Sign") if x.dtype == FLOAT else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+@importer("Pow")
+def power(site: Site, x: Value, y: Value) -> Value:
+    if y.constant is not None and y.size == 1:
+        exponent, base = y.constant.item(), x.with_rank(max(x.rank, y.rank))
+        if exponent in (1, 2, 3, 4):
+            return reduce(Value.__mul__, [base] * int(exponent))
+        if x.dtype == FLOAT and exponent in (0.5, -0.5, -1):
+            root = base if exponent == -1 else base.map("Sqrt")
+            return root if exponent > 0 else 1 / root
+    if FLOAT in (x.dtype, y.dtype):
+        return x.cast(FLOAT).map("Pow", y.cast(FLOAT)).cast(x.dtype)
+    result, square = x.like(1), x
+    for bit in range(6):  # a higher power overflows, unless the base is -1, 0 or 1
+        result, square = where((y & 1 << bit).equals(0), result, result * square), square * square
+    return where(((y < 0) | (y > 63)) & ~abs(x).equals(1), 0, result)
+
+
+@importer("Mod")
+def modulo(site: Site, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    rest = a.map("Fmod" if a.dtype == FLOAT else "Remainder", b)
+    if fmod or a.dtype.kind == "u":
+        return rest
+    return where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+
+
+@importer("BitShift")
+def bit_shift(site: Site, x: Value, amount: Value, *, direction: str) -> Value:
+    site.choice("direction", direction, ("LEFT", "RIGHT"))
+    return x.map(f"Shift{direction.title()}", amount)
+
+
+@importer("IsNaN")
+def is_nan(site: Site, x: Value) -> Value:
+    return ~x.equals(x)
+
+
+@importer("IsInf")
+def is_infinite(site: Site, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    return (x.equals(-math.inf) & bool(detect_negative)) | (x.equals(math.inf) & bool(detect_positive))
+
+
+@importer("Where")
+def select(site: Site, condition: Value, a: Value, b: Value) -> Value:
+    return where(condition, a, b)
+
+
+@importer("Cast")
+def cast(site: Site, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """To float16, bfloat16 or float64 is to float32."""
+    return _convert(site, x, computed_as(numpy_type(to)))
+
+
+@importer("CastLike")
+def cast_like(site: Site, x: Value, target: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return _convert(site, x, target.dtype)
+
+
+def _convert(site: Site, x: Value, dtype: np.dtype[Any]) -> Value:
+    if dtype not in SUPPORTED:
+        raise site.error(f"tensors of {dtype} are not supported")
+    return x.cast(dtype)
+
+
+@importer("BitCast")
+def bit_cast(site: Site, x: Value, *, to: int) -> Value:
+    """Between integer types; to or from float32, only of constants."""
+    dtype = numpy_type(to)
+    if dtype.itemsize != x.dtype.itemsize or not all(each.kind in "iub" or each == FLOAT for each in (dtype, x.dtype)):
+        raise site.error(f"the bits of {x.dtype} cannot be read as {dtype}")
+    if (dtype == FLOAT) == (x.dtype == FLOAT):
+        return x.cast(dtype)
+    return site.value(site.constant(x, "a float whose bits are read").view(dtype))

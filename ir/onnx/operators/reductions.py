@@ -1,0 +1,71 @@
+"""Reductions and running totals."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ir import ops
+from ir.dims import product
+from ir.onnx.registry import importer
+from ir.onnx.site import Site
+from ir.onnx.values import Value, where
+from ir.tensors import FLOAT
+
+
+def reduced(x: Value, function: str, axes: Sequence[int]) -> Value:
+    """The axes, in rising order, stay with size 1."""
+    if x.dtype == bool:
+        return reduced(x.cast(np.uint8), function, axes).cast(bool)
+    if function == "mean" and x.dtype != FLOAT:
+        return reduced(x, "sum", axes) / product(x.shape[axis] for axis in axes)
+    if x.rank == 4 and list(axes) == [2, 3]:  # over a picture, which lies channels last
+        return reduced(x.move_axis(1, -1), function, [1, 2]).move_axis(-1, 1)
+    for stop in reversed([axis + 1 for axis in axes if axis + 1 not in axes]):
+        start = max(axis for axis in axes if axis < stop and axis - 1 not in axes)
+        x = x.merge_axes(start, stop).reduce(function, start).split_axis(start, *[1] * (stop - start))
+    return x
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = reduced(x := x.cast(FLOAT), "max", axes)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    return reduced((x - shift).map("Exp"), "sum", axes).map("Log") + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
+    "ReduceSum": lambda x, axes: reduced(x, "sum", axes),
+    "ReduceMean": lambda x, axes: reduced(x, "mean", axes),
+    "ReduceProd": lambda x, axes: reduced(x, "product", axes),
+    "ReduceMax": lambda x, axes: reduced(x, "max", axes),
+    "ReduceMin": lambda x, axes: reduced(x, "min", axes),
+    "ReduceL1": lambda x, axes: reduced(abs(x), "sum", axes),
+    "ReduceL2": lambda x, axes: reduced(x * x, "sum", axes).cast(FLOAT).map("Sqrt"),
+    "ReduceSumSquare": lambda x, axes: reduced(x * x, "sum", axes),
+    "ReduceLogSum": lambda x, axes: reduced(x, "sum", axes).cast(FLOAT).map("Log"),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+@importer(*_REDUCTIONS)
+def reduction(
+    site: Site, x: Value, axes: Value | Sequence[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    given = [] if isinstance(axes, Value) and axes.size == 0 else site.integers(axes or [])
+    chosen = sorted(set(map(x.axis, given))) or ([] if noop_with_empty_axes else list(range(x.rank)))
+    result = _REDUCTIONS[site.operator](x, chosen).cast(x.dtype)
+    return result if keepdims else result.reshape(*(dim for axis, dim in enumerate(x.shape) if axis not in chosen))
+
+
+@importer("ArgMax", "ArgMin")
+def arg_reduction(site: Site, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    places = x.apply(ops.ArgReduce(site.operator[3:].lower(), x.axis(axis), bool(select_last_index)))
+    return places if keepdims else places.split_axis(axis)
+
+
+@importer("CumSum", "CumProd")
+def accumulation(site: Site, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along, (function, start) = x.axis(site.integer(axis)), ("sum", 0) if site.operator == "CumSum" else ("product", 1)
+    x = x.flip(along) if reverse else x
+    totals = (x.pad({along: (1, -1)}, start) if exclusive else x).apply(ops.Accumulate(function, along))
+    return totals.flip(along) if reverse else totals

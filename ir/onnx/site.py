@@ -1,0 +1,95 @@
+"""What an importer knows of the node that it is reducing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from numpy.typing import DTypeLike
+
+from ir import ops
+from ir.dims import Dim, Expr, minimum
+from ir.errors import UserError
+from ir.onnx.values import Value, where
+from ir.tensors import INDEX, Array
+
+if TYPE_CHECKING:
+    from ir.onnx.translation import Scope
+
+_MAKE_CONSTANT = "Export the model with that value as a constant, or computed from the shapes of its inputs."
+
+
+@dataclass(frozen=True)
+class Site:
+    scope: Scope
+    node: gs.Node
+    opset: int  # of the node's domain
+
+    @property
+    def operator(self) -> str:
+        return self.node.op
+
+    @property
+    def output_count(self) -> int:
+        return len(self.node.outputs)
+
+    def wants(self, output: int) -> bool:
+        """Whether the node names an optional output."""
+        return output < self.output_count and bool(self.node.outputs[output].name)
+
+    def error(self, cause: str, cure: str = "Change the model to avoid this, or replace the importer.") -> UserError:
+        return UserError(cause, place=self.scope.place(self.node), cure=cure)
+
+    def emit(self, op: ops.Op, *operands: Value) -> Value:
+        return self.scope.emitter.apply(op, *operands)
+
+    def value(self, data: Any, dtype: DTypeLike | None = None) -> Value:
+        """A tensor of constants or dimensions. Floats are float32 unless a type is given."""
+        return self.scope.emitter.value(data, dtype)
+
+    def iota(self, count: Dim, dtype: DTypeLike = INDEX) -> Value:
+        return self.emit(ops.Iota(count)).cast(dtype)
+
+    def constant(self, x: Value, what: str = "an input") -> Array:
+        """The value of an input that must be a constant."""
+        if (array := x.constant) is None:
+            raise self.error(f"{what} must be a constant, but {x.name!r} is computed at run time", _MAKE_CONSTANT)
+        return array
+
+    def dims(self, x: Value | Sequence[int], what: str = "a shape") -> list[Dim]:
+        """The sizes in an input, or in the attribute that older opsets have in its place."""
+        if not isinstance(x, Value):
+            return list(map(int, x))
+        if (known := x.cast(INDEX).known) is None:
+            raise self.error(f"{what} depends on the values in {x.name!r}, which only a run gives", _MAKE_CONSTANT)
+        return [each if isinstance(each, Expr) else int(each) for each in known.flat]
+
+    def integers(self, x: Value | Sequence[int], what: str = "the axes") -> list[int]:
+        return list(map(int, self.constant(x, what).flat if isinstance(x, Value) else x))
+
+    def integer(self, x: Value | int, what: str = "the axis") -> int:
+        return int(np.asarray(self.constant(x, what) if isinstance(x, Value) else x).item())
+
+    def static(self, dim: Dim, what: str) -> int:
+        """A dimension that must be one number."""
+        if isinstance(dim, Expr):
+            raise self.error(f"{what} must be fixed, but is {dim}", "Under `shapes`, give that axis a single size.")
+        return dim
+
+    def choice(self, attribute: str, given: str, options: Any) -> None:
+        if given not in options:
+            raise self.error(f"{attribute} is {given!r}, which is none of {', '.join(map(repr, options))}")
+
+    def trim(self, x: Value, count: Value) -> Value:
+        """The first entries of axis 0. If only the run knows how many, their number is a new symbol."""
+        if (known := count.known) is not None:
+            return x.slice(0, 0, minimum(known.item(), x.shape[0]))
+        return self.emit(ops.Trim(f"count {len(self.scope.emitter.types)}"), x, count.reshape())
+
+    def checked(self, indices: Value) -> Value:
+        """Indices that fail the run if they are out of range, unless they are in a branch that is not taken."""
+        indices, active = indices.cast(INDEX), self.scope.active
+        return indices if active is None or indices.constant is not None else where(active, indices, 0)
