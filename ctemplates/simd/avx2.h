@@ -38,6 +38,7 @@ INLINE vb vf_to_codes(vf x)
     return (vb)_mm_shuffle_epi32(bytes, 0xD8);
 }
 
+#ifndef OCTAVO_OWN_PRODUCTS /* as avx_vnni.h has */
 /* Each lane gains x[0] * w[0] + x[1] * w[1], of int16 pairs, modulo 2^32. */
 INLINE nu pair_add(nu sum, nu x, nu w)
 {
@@ -66,3 +67,4 @@ INLINE run_sum run_add(run_sum sum, nu x, nu w)
 }
 
 INLINE nu run_total(run_sum sum) { return (nu)_mm256_madd_epi16(sum, _mm256_set1_epi16(1)); }
+#endif

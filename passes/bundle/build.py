@@ -17,7 +17,6 @@ from passes.bundle.toolchain import Toolchain
 from passes.bundle.weights import write_weights
 from passes.codegen import lower
 from passes.codegen.program import TEMPLATES, Program
-from passes.codegen.targets import Target
 
 if TYPE_CHECKING:
     from passes.context import Context
@@ -55,7 +54,7 @@ def write_bundle(
     for name in ("model.h", "model.c", "weights.c", "example.c"):
         sources.add(name, interface.render(name))
     for target, program in programs.items():
-        _add_program(sources, program, target, prefix)
+        _add_program(sources, program, target.identifier, compiler.flags_for(target), prefix)
     sources.compile("model.c", "model.o", QUICK_TO_COMPILE, f"-DOCTAVO_SCOPE={prefix}")
     for name in ["engine"] if is_wasm else ["engine", "threads"]:
         sources.copy(f"{name}.c", TEMPLATES / "bundle" / f"{name}.c")
@@ -75,9 +74,8 @@ def write_bundle(
     (folder / "manifest.json").write_bytes(json.dumps(manifest, indent=2).encode() + b"\n")
 
 
-def _add_program(sources: Sources, program: Program, target: Target, prefix: str) -> None:
-    tag = target.identifier
-    flags = (*target.flags, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
+def _add_program(sources: Sources, program: Program, tag: str, target_flags: Sequence[str], prefix: str) -> None:
+    flags = (*target_flags, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
     variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants)}
     kernels = {f"kernels/{path.name}": path for path in program.kernels}
     for name, text in {"formulas.h": program.formulas, f"{tag}/schedule.c": program.schedule, **variants}.items():

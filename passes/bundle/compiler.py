@@ -11,6 +11,7 @@ from pathlib import Path
 from ir import UserError
 from passes import cache
 from passes.bundle.sources import Unit
+from passes.codegen.targets import DOT_PRODUCTS, Target
 from runtime import usable_cores
 
 # Without contraction, a multiply and an add are fused only where the source says so: on every target alike.
@@ -26,12 +27,14 @@ _ARCHITECTURES = {"__x86_64__": "x86_64", "__aarch64__": "aarch64", "__wasm32__"
 _SYSTEMS = {"__linux__": "linux", "__APPLE__": "darwin", "_WIN32": "windows", "__wasi__": "wasi"}
 _SUFFIXES = {"darwin": ".dylib", "windows": ".dll", "wasi": ".wasm"}
 _WASM_LINK = ("-mexec-model=reactor", "-rdynamic", "-Wl,--export=aligned_alloc", "-Wl,--export=free")
+_ZIG_SPELLINGS = {DOT_PRODUCTS: "-mcpu=generic+v8_2a+dotprod"}
 MESSAGE_LINES = 30
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
+    is_zig: bool = False
 
     @cached_property
     def macros(self) -> dict[str, str]:
@@ -67,6 +70,9 @@ class Compiler:
     def fingerprint(self) -> str:
         """Differs between compilers that could give different objects."""
         return cache.digest(self.version, repr(sorted(self.macros.items())), *self.command[1:], *FLAGS)
+
+    def flags_for(self, target: Target) -> tuple[str, ...]:
+        return tuple(_ZIG_SPELLINGS.get(flag, flag) for flag in target.flags) if self.is_zig else target.flags
 
     def build(self, folder: Path, files: Mapping[str, bytes], units: Sequence[Unit]) -> bytes:
         """The shared library of these units. `folder` holds the `files`."""

@@ -58,7 +58,7 @@ class Toolchain:
             "fingerprint": compiler.fingerprint,
             "platform": compiler.platform,
             "flags": list(FLAGS),
-            "targets": {target.name: list(target.flags) for target in targets},
+            "targets": {target.name: list(compiler.flags_for(target)) for target in targets},
         }
 
     def native(self) -> "Toolchain":
@@ -88,7 +88,7 @@ class Toolchain:
                 "-target",
                 "wasm32-wasi" if architecture == "wasm32" else f"{architecture}-{_ZIG_SYSTEMS[system]}",
             ]
-        return _shared_compiler((str(Path(package.origin).with_name("zig")), "cc", *_ZIG_DEFAULTS, *flags))
+        return _shared_compiler((str(Path(package.origin).with_name("zig")), "cc", *_ZIG_DEFAULTS, *flags), is_zig=True)
 
 
 _shared_compiler = cache(Compiler)  # so that each is asked only once what it is
@@ -104,4 +104,5 @@ def _best_target(compiler: Compiler) -> str:
         library = Path(name, f"probe{compiler.suffix}")
         sources.write(Path(name))
         library.write_bytes(compiler.build(Path(name), sources.files, sources.units))
-        return candidates[open_functions(str(library), "", {"first_runnable": "int(*)(void)"}).first_runnable()].name
+        probe = open_functions(str(library), "", {"first_runnable": "int(*)(void)"})
+        return candidates[probe.first_runnable()].name

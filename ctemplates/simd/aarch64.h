@@ -1,0 +1,44 @@
+/* What the 64-bit Arm targets share: all but the products of codes. See avx2.h for what the names mean. */
+#define NATIVE_BYTES 16
+#include "simd/types.h"
+
+#include <arm_neon.h>
+
+enum { PAIR_ROWS = 4, FLOAT_ROWS = 6 };
+
+#define PIN(v) __asm__("" : "+w"(v))
+
+INLINE nf nf_splat(float x) { return (nf)vdupq_n_f32(x); }
+INLINE nf nf_fma(nf a, nf b, nf c) { return (nf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+/* fmin and fmax treat NaN and zeros otherwise. */
+INLINE nf nf_min(nf a, nf b) { return (nf)vbslq_f32((uint32x4_t)(a < b), (float32x4_t)a, (float32x4_t)b); }
+INLINE nf nf_max(nf a, nf b) { return (nf)vbslq_f32((uint32x4_t)(a > b), (float32x4_t)a, (float32x4_t)b); }
+INLINE nf nf_sqrt(nf x) { return (nf)vsqrtq_f32((float32x4_t)x); }
+INLINE nf nf_floor(nf x) { return (nf)vrndmq_f32((float32x4_t)x); }
+INLINE nf nf_round(nf x) { return (nf)vrndnq_f32((float32x4_t)x); }
+INLINE nb nb_max(nb a, nb b) { return (nb)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b); }
+
+INLINE ns ns_load_codes(const uint8_t *p) { return (ns)vmovl_u8(vld1_u8(p)); }
+
+INLINE ni ni_load_codes(const uint8_t *p)
+{
+    const uint8x16_t spread = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16}; /* 16 selects a zero */
+    return (ni)vqtbl1q_u8((uint8x16_t)(nu){LOAD(uint32_t, p)}, spread);
+}
+
+INLINE vb vf_to_codes(vf x)
+{
+    uint16x8_t ints[PARTS];
+    FOR_PARTS(ints[i] = (uint16x8_t)vcvtnq_u32_f32((float32x4_t)x.part[i]))
+    return (vb)vuzp1q_u8((uint8x16_t)vuzp1q_u16(ints[0], ints[1]), (uint8x16_t)vuzp1q_u16(ints[2], ints[3]));
+}
+
+INLINE nu pair_add(nu sum, nu x, nu w)
+{
+    const int16x8_t a = (int16x8_t)x, b = (int16x8_t)w;
+    sum += (nu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+    PIN(sum);
+    return sum;
+}
+
+enum { CODE_FLIP = 128 }; /* neither target multiplies unsigned by signed */

@@ -1,0 +1,10 @@
+/* 64-bit Arm with the dot products of Armv8.2, as in a Raspberry Pi 5, Graviton 2 or Apple's M1. */
+#include "simd/aarch64.h"
+
+enum { CODE_ROWS = 6 };
+
+typedef nu run_sum;
+
+INLINE run_sum run_add(run_sum sum, nu x, nu w) { return (nu)vdotq_s32((int32x4_t)sum, (int8x16_t)w, (int8x16_t)x); }
+INLINE run_sum run_start(nu x, nu w) { return run_add((nu){0}, x, w); }
+INLINE nu run_total(run_sum sum) { return sum; }
