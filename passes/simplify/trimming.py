@@ -1,0 +1,153 @@
+"""Leaving out the rows and channels that no output needs."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ir import Builder, Graph, Node, Shape, rewrite
+from ir.dims import highest, product
+from ir.graph import LAYOUT_MARK
+from ir.ops import (
+    ELEMENTWISE,
+    Attention,
+    Concat,
+    Convolution,
+    MatMul,
+    Normalize,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Transpose,
+)
+from passes.context import Context
+from passes.simplify.identities import tidy
+from passes.simplify.views import ratio
+
+LARGEST_SHARE = 0.75  # of an axis; keeping more saves less than the copy may cost
+FEWEST_FILTERS = 64  # a layer that is split into narrower parts would run slowly
+
+
+@dataclass(frozen=True)
+class TrimWork:
+    """Slice before computing. A classifier that reads one token then computes only that one in its last layer."""
+
+    def __call__(self, graph: Graph, context: Context) -> Graph:
+        graph = rewrite(graph, partial(split_layer, graph))
+        return tidy(rewrite(graph, ComputeParts(graph, _worthwhile(graph, _needed_parts(graph)))))
+
+
+def split_layer(graph: Graph, builder: Builder, node: Node) -> str | None:
+    """A dense layer whose channels are only read in slices, such as a joint projection to q, k and v, is several."""
+    if not isinstance(node.op, Slice) or not (layer := graph.producer(node.inputs[0])):
+        return None
+    readers, part = graph.consumers(layer.output), node.op
+    counts = [each.op.count for each in readers if isinstance(each.op, Slice) and each.op.axis == part.axis]
+    if layer.output in graph.returned or len(counts) < len(readers):
+        return None
+    if not 0 < sum(map(highest, counts)) <= highest(graph.types[layer.output].shape[part.axis]):
+        return None
+    shape = graph.types[node.output].shape
+    if (
+        isinstance(layer.op, Reshape)
+        and graph.only_consumer(layer.inputs[0])
+        and (inner := _parts_read(graph, layer, part))
+    ):
+        layer, part = graph.producer(layer.inputs[0]) or layer, inner[0] or part
+    if not isinstance(layer.op, Convolution) or not layer.op.is_pointwise or len(readers) == 1:
+        return None
+    if part.axis != graph.types[layer.output].rank - 1 or highest(part.count) < FEWEST_FILTERS:
+        return None
+    if not (parts := _parts_read(graph, layer, part)):
+        return None
+    builder.begin(layer.name)
+    operands = builder.nodes[layer.output].inputs
+    inputs = [builder.emit(each, name) if each else name for name, each in zip(operands, parts)]
+    return builder.reshape(builder.emit(layer.op, *inputs), shape)
+
+
+@dataclass(frozen=True)
+class ComputeParts:
+    """A rule that adds a narrow twin of each chosen node. Once the Slice reads the twins, the originals are dead."""
+
+    graph: Graph
+    parts: dict[str, Slice]
+    twins: dict[str, str] = field(default_factory=dict)
+
+    def __call__(self, builder: Builder, node: Node) -> str | None:
+        if (part := self.parts.get(node.output)) is None:
+            return self.twins.get(node.inputs[0]) if isinstance(node.op, Slice) else None
+        reads = _parts_read(self.graph, self.graph.producer(node.output) or node, part) or ()
+        inputs = [self.twins.get(x) or builder.emit(read, x) if read else x for x, read in zip(node.inputs, reads)]
+        op = Reshape(part.infer(self.graph.types[node.output]).shape) if isinstance(node.op, Reshape) else node.op
+        twin, name = builder.emit(op, *inputs), node.output
+        while name in self.graph.types:
+            name += LAYOUT_MARK  # so that settings and reports still find it by the model's name
+        self.twins[node.output] = builder.name(twin, name)
+        return None
+
+
+def _needed_parts(graph: Graph) -> dict[str, Slice]:
+    """The tensors of which all readers need the same small part, and that can be computed in part."""
+    needed: dict[str, Slice | None] = dict.fromkeys(graph.returned)  # None is the whole
+    parts = {}
+    for node in reversed(graph.nodes):
+        reads: list[Slice | None] = [None] * len(node.inputs)
+        if isinstance(node.op, Slice):
+            size = graph.types[node.inputs[0]].shape[node.op.axis]
+            reads = [node.op] if 0 < highest(node.op.count) <= LARGEST_SHARE * highest(size) else reads
+        elif (part := needed.get(node.output)) and (narrowed := _parts_read(graph, node, part)):
+            parts[node.output], reads = part, narrowed
+        for name, read in zip(node.inputs, reads):
+            needed[name] = read if needed.get(name, read) == read else None
+    return parts
+
+
+def _worthwhile(graph: Graph, parts: dict[str, Slice]) -> dict[str, Slice]:
+    """Only from a product onwards: moving a Slice past lighter nodes would just split a fused loop."""
+    kept: dict[str, Slice] = {}
+    for node in graph.nodes:
+        heavy = isinstance(node.op, Convolution | MatMul | Attention)
+        if node.output in parts and (heavy or any(name in kept for name in node.inputs)):
+            kept[node.output] = parts[node.output]
+    return kept
+
+
+def _parts_read(graph: Graph, node: Node, part: Slice) -> list[Slice | None] | None:
+    """What a part of a node's result reads of each input (None is all); None if the node cannot work in part."""
+    op, axis, shape = node.op, part.axis, graph.types[node.output].shape
+    shapes, whole = [kind.shape for kind in graph.input_types(node)], [None] * len(node.inputs)
+    on_rows = axis < len(shape) - 1
+
+    def along(operand: Shape, axis: int) -> Slice | None:
+        """For an operand that may be broadcast."""
+        return replace(part, axis=axis) if axis >= 0 and operand[axis] != 1 else None
+
+    match op:
+        case _ if isinstance(op, ELEMENTWISE):
+            return [along(each, axis - len(shape) + len(each)) for each in shapes]
+        case Convolution(is_pointwise=True) | Normalize() | Softmax() if on_rows:
+            return [part, *whole[1:]]
+        case Convolution(groups=1) if not on_rows and isinstance(part.start, int) and isinstance(part.count, int):
+            filters = replace(part, axis=0)
+            return [None, filters, filters, *([filters, None] if node.kind == "QConv" else [])]
+        case MatMul():
+            return [part if on_rows else None, part if axis != len(shape) - 2 else None]
+        case Attention() if axis == 1:
+            return [part, None, None, *(along(mask, 2) for mask in shapes[3:])]
+        case Concat() | Reduce() if axis != op.axis:
+            return [part] * len(shapes)
+        case Transpose(perm):
+            return [replace(part, axis=perm[axis])]
+        case Reshape() if before := _before_reshape(part, shape, shapes[0]):
+            return [before]
+    return None
+
+
+def _before_reshape(part: Slice, shape: Shape, earlier: Shape) -> Slice | None:
+    """The same elements in the shape before, if one of its axes begins where the part's axis does."""
+    outer, inner = product(shape[: part.axis]), product(shape[part.axis + 1 :])
+    for axis in (axis for axis in range(len(earlier)) if earlier[axis] != 1 and product(earlier[:axis]) == outer):
+        run = ratio(inner, product(earlier[axis + 1 :]))
+        if run == 1 or (run is not None and part.step == 1):
+            return Slice(axis, part.start * run, part.count * run, part.step)
+    return None
