@@ -17,6 +17,8 @@ enum { CODE_ROWS = 6, PAIR_ROWS = 6, FLOAT_ROWS = 6 };
 
 /* Keeps a sum in its register: the compiler would otherwise reorder the additions, and spill. */
 #define PIN(v) __asm__("" : "+x"(v))
+/* Given the choice, gcc adds into the product's register and moves the result back, which costs a tenth. */
+#define ADD_IN_PLACE(instruction, sum, product) __asm__(instruction " %1, %0, %0" : "+x"(sum) : "x"(product))
 
 INLINE nf nf_splat(float x) { return _mm256_set1_ps(x); }
 INLINE nf nf_fma(nf a, nf b, nf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -42,8 +44,7 @@ INLINE vb vf_to_codes(vf x)
 /* Each lane gains x[0] * w[0] + x[1] * w[1], of int16 pairs, modulo 2^32. */
 INLINE nu pair_add(nu sum, nu x, nu w)
 {
-    sum += (nu)_mm256_madd_epi16((__m256i)x, (__m256i)w);
-    PIN(sum);
+    ADD_IN_PLACE("vpaddd", sum, _mm256_madd_epi16((__m256i)x, (__m256i)w));
     return sum;
 }
 
@@ -61,8 +62,7 @@ INLINE run_sum run_start(nu x, nu w)
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16((__m256i)x, (__m256i)w));
-    PIN(sum);
+    ADD_IN_PLACE("vpaddw", sum, _mm256_maddubs_epi16((__m256i)x, (__m256i)w));
     return sum;
 }
 

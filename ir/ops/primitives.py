@@ -7,6 +7,7 @@ import numpy as np
 from ir.tensors import FLOAT, Array
 
 
+@np.errstate(all="ignore")
 def fma(a: Array, b: Array, c: Array) -> Array:
     """a * b + c, rounded once."""
     product, addend = np.asarray(a, np.float64) * b, np.asarray(c, np.float64)  # the product is exact
