@@ -15,29 +15,29 @@ import numpy as np
 
 
 def with_onnxruntime(engine: str, model: Path, samples: list[Path], folder: Path) -> float:
-    from onnxruntime import quantization
+    from onnxruntime import InferenceSession, quantization
+
+    result, settings = folder / "model.onnx", {"per_channel": True, "reduce_range": engine.endswith("-reduced")}
+
+    def quantize(source: Path) -> None:
+        if engine.startswith("ort-dynamic"):
+            quantization.quantize_dynamic(source, result, ["MatMul", "Gather"], **settings)
+        else:
+            feeds = (dict(np.load(file)) for file in samples)
+            reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+            codes = quantization.QuantType.QUInt8  # what its x86 kernels take
+            quantization.quantize_static(source, result, reader, activation_type=codes, **settings)
 
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        prepared, result = Path(scratch, "prepared.onnx"), folder / "model.onnx"
-        # ONNX's own shape inference serves these models; the symbolic kind rejects several of them.
-        quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
-        reduced = engine.endswith("-reduced")
-        if engine.startswith("ort-dynamic"):
-            # Its dynamic convolution is slower than its float one, so only the dense layers and embeddings change.
-            operators = ["MatMul", "Gather"]
-            quantization.quantize_dynamic(prepared, result, operators, per_channel=True, reduce_range=reduced)
-        else:
-            feeds = (dict(np.load(file)) for file in samples)
-            quantization.quantize_static(
-                prepared,
-                result,
-                SimpleNamespace(get_next=lambda: next(feeds, None)),
-                per_channel=True,
-                reduce_range=reduced,
-                activation_type=quantization.QuantType.QUInt8,  # what its x86 kernels take
-            )
-    return time.perf_counter() - start
+        quantization.quant_pre_process(model, prepared := Path(scratch, "prepared.onnx"), skip_symbolic_shape=True)
+        try:
+            quantize(prepared)
+        except ValueError:  # its preprocessing can make a Gemm whose bias its quantizer rejects
+            quantize(model)
+    seconds = time.perf_counter() - start
+    InferenceSession(result)  # a model that it cannot load again is a failure too
+    return seconds
 
 
 def with_nncf(model: Path, samples: list[Path], folder: Path, transformer: bool) -> float:
