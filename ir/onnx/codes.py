@@ -34,8 +34,9 @@ def unsigned(x: Value) -> Value:
     """The codes of a uint8 or int8 tensor. This undoes `signed`, so nothing converts between two layers."""
 
     def convert(leaf: Value) -> Value | None:
-        if (cast := leaf.source("Cast")) and (flip := cast[1][0].source("Xor")) and cast[1][0].dtype == CODE:
-            return flip[1][0] if _same_number(flip[1][1], flip[1][1].like(128)) else None
+        match [operand for flipped in leaf.operands("Cast") for operand in flipped.operands("Xor")]:
+            case [codes, bits] if codes.dtype == CODE and bits.rank == 0 and bits.constant == 128:
+                return codes
         return None if leaf.constant is None else leaf.cast(CODE) ^ 128
 
     return x if x.dtype == CODE else _under_moves(x, convert) or x.cast(CODE) ^ 128
@@ -48,9 +49,9 @@ def coded(x: Value) -> Coded | None:
     def convert(leaf: Value) -> Value | None:
         if found and leaf.constant is not None and leaf.rank == 0 and leaf.constant == 0:  # padding
             return found[0].zero.cast(CODE)
-        if not (source := leaf.source("Dequantize")):
+        if not (operands := leaf.operands("Dequantize")):
             return None
-        found.append(each := Coded(*source[1]))
+        found.append(each := Coded(*operands))
         is_plain = each.codes.dtype == CODE and each.scale.rank == each.zero.rank == 0
         return each.codes if is_plain and each.has_grid(found[0].scale, found[0].zero) else None
 
@@ -87,9 +88,9 @@ def _under_moves(x: Value, convert: Callable[[Value], Value | None]) -> Value | 
     @cache
     def visit(name: str, depth: int) -> Value | None:
         value = Value(x.emitter, name)
-        if depth == _FURTHEST_LOOK or not (source := value.source(*_MOVES)):
+        op, operands = value.op, value.operands(*_MOVES)
+        if depth == _FURTHEST_LOOK or not (op and operands):
             return convert(value)
-        op, operands = source
         data = operands[:1] if isinstance(op, ops.Gather) else operands
         moved = [each for operand in data if (each := visit(operand.name, depth + 1))]
         return x.emitter.apply(op, *moved, *operands[len(data) :]) if len(moved) == len(data) else None

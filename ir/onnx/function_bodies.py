@@ -8,6 +8,7 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 from onnx_graphsurgeon.importers.onnx_importer import OnnxImporter
+from onnx_graphsurgeon.logger import G_LOGGER
 
 from ir.onnx.registry import canonical
 from ir.onnx.site import Site
@@ -24,7 +25,8 @@ def expand_function(site: Site, *inputs: Any, **attributes: Any) -> tuple[Any, .
     proto = onnx.FunctionProto.FromString(_body(site, schema, inputs, attributes))
     if not proto.node:
         raise site.error("ONNX does not define it for these inputs and attributes")
-    body = OnnxImporter.import_function(proto)
+    with G_LOGGER.suppress():
+        body = OnnxImporter.import_function(proto)
     defaults = [each.default_value for each in schema.attributes.values() if each.default_value.type]
     arguments = {**OnnxImporter.import_attributes(defaults, {}, {}, body.opset, body.import_domains), **attributes}
     # A body only computes the optional outputs that the node asks for.

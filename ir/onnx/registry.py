@@ -7,6 +7,7 @@ Importer: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Importer)
 
 OLDEST_OPSET = 7
+MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
 IMPORTERS: dict[tuple[str, str], dict[int, Importer]] = {}  # by domain and operator, then by first opset
 
 

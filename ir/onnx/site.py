@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from ir.onnx.translation import Scope
 
 _MAKE_CONSTANT = "Export the model with that value as a constant, or computed from the shapes of its inputs."
+
+
+class MismatchError(UserError):
+    """A node's operands do not fit it, so no engine could run it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,18 @@ class Site:
     def choice(self, attribute: str, given: str, options: Any) -> None:
         if given not in options:
             raise self.error(f"{attribute} is {given!r}, which is none of {', '.join(map(repr, options))}")
+
+    def run(self, graph: gs.Graph, inputs: Sequence[Any] = (), condition: Value | None = None) -> list[Any]:
+        """The outputs of a subgraph, which only count if the condition holds."""
+        active = self.scope.active
+        if condition:
+            active = condition & active if active else condition
+        return replace(self.scope, active=active).run(graph, inputs)
+
+    def true_places(self, mask: Value) -> Value:
+        """The row-major positions at which a bool tensor is true."""
+        flat = mask.reshape(mask.size)
+        return self.trim(flat.apply(ops.NonZero()), flat.cast(INDEX).reduce("sum", 0))
 
     def trim(self, x: Value, count: Value) -> Value:
         """The first entries of axis 0. If only the run knows how many, their number is a new symbol."""

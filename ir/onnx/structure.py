@@ -21,12 +21,18 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {canonical(each.domain): each.version for each in owner.opset_import}
 
 
-def check_opset(opset: int) -> None:
-    if not OLDEST_OPSET <= opset <= (newest := onnx.defs.onnx_opset_version()):
+def check_opset(graph: gs.Graph, opset: int) -> None:
+    """An opset before the oldest passes if none of the model's operators changed in between."""
+
+    def version(operator: str, within: int) -> int | None:
+        return onnx.defs.get_schema(operator, within).since_version if onnx.defs.has(operator, within) else None
+
+    newest = onnx.defs.onnx_opset_version()
+    changed = (version(node.op, opset) != version(node.op, OLDEST_OPSET) for node in walk(graph))
+    if not 0 < opset <= newest or (opset < OLDEST_OPSET and any(changed)):
+        cause = f"the model has opset {opset}; {OLDEST_OPSET} to {newest} are supported"
         cure = "Convert the model with onnx.version_converter, or export it again with one of those."
-        raise UserError(
-            f"the model has opset {opset}; {OLDEST_OPSET} to {newest} are supported", place="the model", cure=cure
-        )
+        raise UserError(cause, place="the model", cure=cure)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -24,8 +24,8 @@ from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
 from ir.onnx.function_bodies import expand_function
 from ir.onnx.inputs import Shapes, input_types, model_inputs
 from ir.onnx.reading import tensor_value
-from ir.onnx.registry import Importer, canonical, find_importer
-from ir.onnx.site import Site
+from ir.onnx.registry import OLDEST_OPSET, Importer, canonical, find_importer
+from ir.onnx.site import MismatchError, Site
 from ir.onnx.values import Emitter, Value, check_size
 from ir.tensors import FLOAT, Array, TensorType
 
@@ -37,18 +37,14 @@ _SYMPTOMS_IN_LIBRARIES = (gs.OnnxGraphSurgeonException, onnx.checker.ValidationE
 _signature = cache(inspect.signature)
 
 
-class MismatchError(UserError):
-    """A node's operands do not fit it, so no engine could run it."""
-
-
 def import_model(model: onnx.ModelProto, shapes: Shapes | None = None) -> Graph:
     """A model as a graph of core operators. `shapes` gives, by input, a size or (low, high) for each axis."""
     with _blaming("the model"), G_LOGGER.suppress():
-        structure.check_opset(structure.opsets_of(model).get("", onnx.defs.onnx_opset_version()))
         model = structure.inlined(model)
         graph, opsets = gs.import_onnx(model), structure.opsets_of(model)
         structure.name_nodes(graph)
         structure.arrange(graph)
+        structure.check_opset(graph, opsets.get("", OLDEST_OPSET))
         structure.check_support(graph, opsets)
     types = input_types(model_inputs(model), shapes or {})
     emitter = Emitter(each.name for node in structure.walk(graph) for each in (*node.inputs, *node.outputs))
@@ -68,7 +64,6 @@ class Scope:
     stored: dict[int, tuple[gs.Constant, Value]] = field(default_factory=dict)  # initializers, read once each
     returned: frozenset[str] = frozenset()  # the names of its outputs
     depth: int = 0
-    repeats: int = 1  # the iterations of the loops around it
     active: Value | None = None  # whether it takes effect, if only the run can tell
     caller: gs.Node | None = None  # in a function body: the model's node, whose name all that is made here takes
     arguments: Mapping[str, Any] = field(default_factory=dict)  # in a function body: the call's attributes
@@ -83,6 +78,7 @@ class Scope:
         given = {tensor.name: value for tensor, value in zip(graph.inputs, inputs)}
         returned, origin = frozenset(tensor.name for tensor in graph.outputs), self.emitter.origin
         inner = replace(self, tensors=self.tensors.new_child(given), returned=returned, depth=self.depth + 1)
+        self.emitter.visits.add(len(graph.nodes))
         for node in graph.nodes:
             inner._translate(node)
         with _blaming(f"the outputs of graph {graph.name!r}"):
@@ -101,7 +97,7 @@ class Scope:
 
     def store(self, array: Array) -> Value:
         """A constant that the model itself holds."""
-        self.emitter.folding_budget += limits.FOLDED_BYTES_PER_STORED_BYTE * array.nbytes
+        self.emitter.folded.most += limits.FOLDED_BYTES_PER_STORED_BYTE * array.nbytes
         if array.dtype == np.float64:  # the lowest float64, a common mask, must not become an infinity
             array = np.where(np.isinf(array), array, array.clip(np.finfo(FLOAT).min, np.finfo(FLOAT).max))
         return Value(self.emitter, self.emitter.constant(array, computed_as(array.dtype)))

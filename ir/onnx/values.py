@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ir import limits, ops
 from ir.builder import Builder
-from ir.dims import Dim, Expr, Shape, highest, maximum, product
+from ir.dims import Dim, Expr, Shape, highest, lowest, maximum, minimum, product
 from ir.errors import require
 from ir.folding import could_be_sizes, is_worth_folding
 from ir.onnx import fractions
@@ -25,8 +25,9 @@ class Emitter(Builder):
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         super().__init__(reserved)
-        self.folded_bytes = 0
-        self.folding_budget = limits.FOLDED_BYTES
+        self.folded = limits.Meter(limits.FOLDED_BYTES, "the number of bytes that constant folding computes")
+        self.visits = limits.Meter(limits.MOST_NODES, "the number of nodes, with loops unrolled,")
+        self.iterations = limits.Meter(limits.MOST_ITERATIONS, "the number of loop iterations")
 
     def value(self, data: ArrayLike | Expr | Sequence[Dim], dtype: DTypeLike | None = None) -> Value:
         """A constant, or dimensions."""
@@ -56,8 +57,7 @@ class Emitter(Builder):
 
     def _fold(self, op: ops.Op, result: TensorType, operands: Sequence[Value]) -> Value:
         if not isinstance(op, _VIEWS) and is_worth_folding(result, sum(each.type.max_bytes for each in operands)):
-            self.folded_bytes += result.max_bytes
-            limits.enforce(self.folded_bytes, self.folding_budget, "the number of bytes that constant folding computes")
+            self.folded.add(result.max_bytes)
         folded = Value(self, self.emit(op, *(each.name for each in operands)))
         if folded.constant is None or not isinstance(op, (*_VIEWS, ops.Slice, ops.Pad)) or operands[0].steps is None:
             return folded
@@ -139,10 +139,15 @@ class Value:
         """A constant, or an array of dimensions (dtype object)."""
         return self.emitter.known(self.name) if self.sizes is None else self.sizes
 
-    def source(self, *kinds: str) -> tuple[ops.Op, list[Value]] | None:
-        """The operator that computes this value and its operands, if it is of one of the kinds."""
+    @property
+    def op(self) -> ops.Op | None:
+        """The core operator that computes it."""
+        return node.op if (node := self.emitter.producer(self.name)) else None
+
+    def operands(self, *kinds: str) -> list[Value]:
+        """What it is computed from, if that is by an operator of one of these kinds; otherwise nothing."""
         node = self.emitter.producer(self.name, *kinds)
-        return (node.op, [Value(self.emitter, name) for name in node.inputs]) if node else None
+        return [Value(self.emitter, name) for name in node.inputs] if node else []
 
     def like(self, other: Any) -> Value:
         return other if isinstance(other, Value) else self.emitter.value(other, self.dtype)
@@ -215,6 +220,8 @@ class Value:
         x, before, after = self, [], []
         for axis, size in enumerate(self.shape):
             first, last = amounts.get(axis, (0, 0))
+            if lowest(size + first + last) >= 0 > highest(size + minimum(first, 0) + minimum(last, 0)):
+                first, last = -size, size + first + last  # nothing of x is left
             before.append(maximum(first, 0))
             after.append(maximum(last, 0))
             x = x.slice(axis, before[-1] - first, size + first + last - before[-1] - after[-1])

@@ -82,9 +82,28 @@ def flattening_softmax(site: Site, x: Value, *, axis: int = 1) -> Value:
     return _OF_ROWS[site.operator](site, x.merge_axes(x.axis(axis), x.rank)).reshape(*x.shape)
 
 
+@importer("Log")
+def logarithm(site: Site, x: Value) -> Value:
+    # Exporters write LogSoftmax as Log(ReduceSum(Exp(x - ReduceMax(x)))), which deserves the same care.
+    for powers in x.operands("Reduce"):
+        for shifted in powers.operands("Exp"):
+            match x.op, shifted.operands("Sub"):
+                case ops.Reduce("sum", axis), [scores, peak] if peak.op == ops.Reduce("max", axis):
+                    if peak.operands("Reduce")[0].name == scores.name:
+                        return _log_total(shifted, axis)
+    return x.map("Log")
+
+
+def _log_total(shifted: Value, axis: int) -> Value:
+    """log(sum(exp(shifted))), where the largest term is 1. Adding that to the others would round them away."""
+    is_peak = shifted.equals(0)
+    others = where(is_peak, 0, shifted.map("Exp")).reduce("sum", axis)
+    return (others + (is_peak.cast(FLOAT).reduce("sum", axis) - 1)).map("LogOnePlus")
+
+
 def _log_softmax(site: Site, x: Value) -> Value:
     shifted = x - x.reduce("max", -1)
-    return shifted - shifted.map("Exp").reduce("sum", -1).map("Log")
+    return shifted - _log_total(shifted, -1)
 
 
 def _hardmax(site: Site, x: Value) -> Value:

@@ -171,7 +171,7 @@ def _extend(site: Site, x: Value, axis: int, before: Dim, after: Dim, mode: str)
             return x.take(axis, places.clip(0, size - 1))
         period = size if mode == "wrap" else maximum(2 * size - 2, 1)
         places = (places.map("Remainder", period) + period).map("Remainder", period)
-        return x.take(axis, places if mode == "wrap" else places.minimum(period - places))
+        return x.take(axis, places if mode == "wrap" else places.minimum(-places + period))
 
     return concat([border(-before, before), x, border(size, after)], axis)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ir import ops
-from ir.dims import maximum, minimum, product
+from ir.dims import highest, maximum, minimum, product
 from ir.onnx.codes import signed, unsigned
 from ir.onnx.geometry import Geometry, Slide
 from ir.onnx.operators.reductions import reduced
@@ -38,8 +38,11 @@ def max_pool(
 def average_pool(
     site: Site, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Value:
+    """Not with dilations, `ceil_mode` and `count_include_pad` together, on which ONNX and ONNX Runtime disagree."""
     asked = Geometry.of(x.shape[2:], kernel_shape, **sliding)
     geometry, pixels = _rounded(asked, x, ceil_mode), x.move_axis(1, -1)
+    if count_include_pad and any(a.dilation > 1 and highest(b.after - a.after) > 0 for a, b in zip(asked, geometry)):
+        raise site.error("engines disagree on what a dilated window counts beyond the padding")
     if count_include_pad:  # what ceil_mode adds still does not count
         pixels = pixels.pad(
             {axis: (a.before, minimum(a.after, b.after)) for axis, (a, b) in enumerate(zip(asked, geometry), 1)}
@@ -76,10 +79,9 @@ def max_unpool(
 ) -> Value:
     geometry = Geometry.of(x.shape[2:], kernel_shape, **sliding)
     natural = [*x.shape[:2], *((n - 1) * s.stride + s.span - s.before - s.after for n, s in zip(x.shape[2:], geometry))]
-    zeros = x.like(0).expand(product(natural))
-    result = zeros.apply(ops.Scatter(0), site.checked(indices).reshape(x.size), x.reshape(x.size)).reshape(*natural)
     wanted = site.dims(shape) if shape else natural
-    return result.pad({axis: (0, size - natural[axis]) for axis, size in enumerate(wanted)})
+    zeros = x.like(0).expand(product(wanted))
+    return zeros.apply(ops.Scatter(0), site.checked(indices).reshape(x.size), x.reshape(x.size)).reshape(*wanted)
 
 
 @importer("Col2Im")

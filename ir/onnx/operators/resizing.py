@@ -25,6 +25,10 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_REPEATING = [  # with a whole scale, these simply repeat each element
+    *((transform, "floor") for transform in ("asymmetric", "tf_half_pixel_for_nn")),
+    *((transform, f"round_prefer_{way}") for transform in _TRANSFORMS[:3] for way in ("floor", "ceil")),
+]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class _Stretch:
     before: Dim
     after: Dim
     scale: Value
+
+    @property
+    def repeats(self) -> int:
+        """The scale if it is a whole number, and otherwise 0."""
+        factor = self.after // self.before if self.before != 0 else 0
+        is_whole = isinstance(factor, int) and factor * self.before == self.after
+        return highest(factor) if is_whole and self.scale.constant in (None, factor) else 0
 
 
 @importer("Resize", since_opset=11)
@@ -65,10 +76,14 @@ def resize(
         require(scales, "it has neither scales nor sizes")
         stretches = _by_scales(site, x, chosen, x.emitter.value(()) if scales is None else scales)
     crops = roi.cast(FLOAT).reshape(2, len(chosen)) if roi and transform == "tf_crop_and_resize" else None
-    changes = [(i, each) for i, each in enumerate(stretches) if crops or not _is_idle(each)]
+    changes = [(i, each) for i, each in enumerate(stretches) if crops or each.repeats != 1]
     # A picture lies channels last.
     order = (0, 2, 3, 1) if x.rank == 4 and all(each.axis > 1 for _, each in changes) else tuple(range(x.rank))
     result = x.transpose(*order).cast(x.dtype if mode == "nearest" else FLOAT)
+    if mode == "nearest" and (transform, nearest_mode) in _REPEATING and all(each.repeats for _, each in changes):
+        return _repeated(result, {order.index(each.axis): each.repeats for _, each in changes}).transpose(
+            *np.argsort(order)
+        )
     for index, stretch in sorted(changes, key=lambda change: -change[1].axis):
         axis, places = order.index(stretch.axis), _sources(site, stretch, transform, crops and crops.at(1, index))
         if mode == "nearest":
@@ -94,8 +109,11 @@ def upsample(site: Site, x: Value, scales: Value | Sequence[float], *, mode: str
     return resize(site, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
-def _is_idle(stretch: _Stretch) -> bool:
-    return stretch.before == stretch.after and (stretch.scale.constant is None or stretch.scale.constant == 1)
+def _repeated(x: Value, repeats: dict[int, int]) -> Value:
+    pairs = [(size, repeats.get(axis, 1)) for axis, size in enumerate(x.shape)]
+    spaced = x.reshape(*(dim for size, count in pairs for dim in (size, 1)[: 1 + (count > 1)]))
+    copies = spaced.expand(*(dim for size, count in pairs for dim in (size, count)[: 1 + (count > 1)]))
+    return copies.reshape(*(size * count for size, count in pairs))
 
 
 def _to_sizes(site: Site, x: Value, axes: list[int], sizes: list[Dim], policy: str) -> list[_Stretch]:

@@ -1,0 +1,75 @@
+"""ONNX's own node tests, imported."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from ir import Graph, UserError
+from ir.onnx import import_model
+
+TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "BOOL")} | {
+    getattr(onnx.TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+RANDOM_OR_TRAINING = ("bernoulli", "training", "adam", "adagrad", "momentum")
+
+
+@dataclass
+class NodeCase:
+    name: str
+    graph: Graph
+    inputs: dict
+    expected: list
+    rtol: float
+    atol: float
+
+    def fault(self, results):
+        """What is wrong with the results, if anything."""
+        for result, wanted in zip(results, self.expected, strict=True):
+            if (result.dtype, result.shape) != (wanted.dtype, wanted.shape):
+                return f"{result.dtype}{result.shape} is not {wanted.dtype}{wanted.shape}"
+            is_float = wanted.dtype.kind == "f"
+            if not np.all(np.isclose(result, wanted, self.rtol, self.atol, True) if is_float else result == wanted):
+                return f"it is off by {np.max(abs(result.astype(float) - wanted))}"
+        return None
+
+
+@cache
+def node_cases():
+    """The cases that import, and by name the errors of those that are refused."""
+    with warnings.catch_warnings(action="ignore"):
+        tests = load_model_tests(kind="node")
+    imported, refused = [], {}
+    for test in tests:
+        graph = test.model.graph
+        is_typed = all(each.type.tensor_type.elem_type in TYPES for each in (*graph.input, *graph.output))
+        if is_typed and not any(word in test.name for word in RANDOM_OR_TRAINING):
+            try:
+                imported.append(_imported(test))
+            except UserError as error:
+                refused[test.name] = error
+    return imported, refused
+
+
+def _imported(test):
+    """If the model as it stands is refused, inputs that may decide a shape become constants, the last first."""
+    [(given, expected)] = [[list(map(_array, arrays)) for arrays in data] for data in test.data_sets[:1]]
+    model = onnx.ModelProto.FromString(test.model.SerializeToString())
+    inputs = dict(zip((each.name for each in model.graph.input), given))
+    small = [name for name, value in inputs.items() if value.ndim <= 1 and value.size <= 8 and value.dtype != bool]
+    while True:
+        try:
+            graph = import_model(model, {name: value.shape for name, value in inputs.items()})
+            return NodeCase(test.name, graph, inputs, expected, test.rtol, test.atol)
+        except UserError:
+            if not small:
+                raise
+            name = small.pop()
+            model.graph.initializer.append(onnx.numpy_helper.from_array(inputs.pop(name), name))
+
+
+def _array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
