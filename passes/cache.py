@@ -7,18 +7,40 @@ damaged entry is only a miss. So is a cache that cannot be read or written: it n
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
+from ir import UserError
+
 DEFAULT_MEGABYTES = 2000
 CHECKSUM_BYTES = hashlib.sha256().digest_size
+_bypass = threading.Event()
 
 
 def folder() -> Path:
     return Path(os.environ.get("OCTAVO_CACHE") or platformdirs.user_cache_dir("octavo")) / "entries"
+
+
+def capacity() -> float:
+    """In bytes."""
+    try:
+        return float(os.environ.get("OCTAVO_CACHE_MB") or DEFAULT_MEGABYTES) * 1e6
+    except ValueError:
+        raise UserError("it is no number", place="$OCTAVO_CACHE_MB", cure="Set it to a size in megabytes.") from None
+
+
+@contextmanager
+def bypassed() -> Iterator[None]:
+    """Meanwhile, every look-up misses."""
+    _bypass.set()
+    try:
+        yield
+    finally:
+        _bypass.clear()
 
 
 def digest(*parts: str | bytes) -> str:
@@ -37,7 +59,7 @@ def remember(key: str, make: Callable[[], bytes]) -> bytes:
 def fetch(key: str) -> bytes | None:
     with suppress(OSError), (folder() / key).open("rb", buffering=0) as entry:
         checksum, content = entry.read(CHECKSUM_BYTES), entry.readall()
-        if checksum == _checksum(key, content):
+        if checksum == _checksum(key, content) and not _bypass.is_set():
             os.utime(entry.name)  # `trim` drops first what was used longest ago
             return content
     return None
@@ -51,14 +73,14 @@ def store(key: str, content: bytes) -> None:
         os.replace(draft.name, folder() / key)
 
 
-def trim(megabytes: float) -> None:
+def trim() -> None:
     """Keep the entries that were used last, as many as fit."""
     entries = []
     for path in folder().glob("*"):
         with suppress(OSError):  # another build may be trimming too
             status = path.stat()
             entries.append((status.st_mtime_ns, status.st_size, path))
-    room = megabytes * 1e6
+    room = capacity()
     for _, size, path in sorted(entries, reverse=True):
         room -= size
         if room < 0:

@@ -187,8 +187,16 @@ class CustomPass(Section):
     options: dict[str, Any] = {}
     """The keyword arguments of the class, checked against its annotations."""
 
+    _folder: Path = Path()
+
+    @property
+    def folder(self) -> Path:
+        """Where an option that is a relative path starts."""
+        return self._folder
+
     @model_validator(mode="after")
-    def _has_one_anchor(self) -> Self:
+    def _has_one_anchor(self, info: ValidationInfo) -> Self:
+        self._folder = Path(info.context or self._folder)
         if (self.after is None) == (self.before is None):
             raise ValueError("a pass needs exactly one of 'after' and 'before'")
         return self

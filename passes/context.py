@@ -1,11 +1,12 @@
 """What a pass knows beside the graph."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from tqdm import tqdm
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Sample: TypeAlias = dict[str, Array]  # one run's inputs, by name
 Item = TypeVar("Item")
 LOG = logging.getLogger("octavo")
+LOG.setLevel(logging.INFO)  # the cache must hear the summary, whether or not a handler shows it
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,13 @@ class Context:
     reference: Graph | None = None  # the float graph, as it was just before `instrument`
     statistics: dict[str, Any] = field(default_factory=dict)  # by tensor, from `calibrate`
     decisions: list[Decision] = field(default_factory=list)
-    log: logging.Logger = LOG  # info is the summary, which a cached build repeats; timings belong in debug
+    given: Literal["float", "quantized", "locked"] = "float"  # the model; `locked` is a quantized.onnx of our own
+    # Info is the summary, which a cached build repeats. Timings belong in debug.
+    log: logging.Logger = field(default_factory=lambda: LOG.getChild(str(threading.get_ident())))
+
+    @property
+    def quantizes(self) -> bool:
+        return self.given == "float" and self.config.precision == "int8"
 
     @cached_property
     def toolchain(self) -> "Toolchain":
@@ -49,7 +57,8 @@ class Context:
 
     def progress(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
         """The same items, with a bar on a terminal if they take a while."""
-        hidden = None if self.log.isEnabledFor(logging.INFO) else True  # None: unless it is a terminal
+        is_watched = any(logging.NOTSET < handler.level <= logging.INFO for handler in LOG.handlers)
+        hidden = None if is_watched else True  # None: unless it is a terminal
         return tqdm(items, label, total, leave=False, delay=0.5, disable=hidden)
 
 

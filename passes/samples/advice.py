@@ -1,0 +1,57 @@
+"""Pointing out samples that are legal, and probably not what the user meant."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from passes import config
+from passes.context import Sample
+from passes.samples.pictures import PictureInput
+
+
+@dataclass
+class Survey:
+    """The extremes of each input over all the samples."""
+
+    extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    last: Sample = field(default_factory=dict)
+
+    def add(self, sample: Sample) -> None:
+        self.last = sample
+        for name, array in sample.items():
+            low, high = self.extremes.get(name, (np.inf, -np.inf))
+            if array.size:
+                self.extremes[name] = min(low, float(array.min())), max(high, float(array.max()))
+
+    def doubts(self, picture: PictureInput | None) -> Iterator[str]:
+        are_all_constant = all(low == high for low, high in self.extremes.values())
+        for name, (low, high) in self.extremes.items():
+            array = self.last[name]
+            is_float = array.dtype.kind == "f"
+            # Masks, segment numbers and settings are often constant.
+            if low == high and (are_all_constant or (is_float and array.size > 1)):
+                yield f"input {name!r} is constant in the samples: every value is {low:g}. Calibrate on real data."
+            elif is_float and array.ndim == 4 and {1, 3} & {*array.shape[1::2]} and low >= 0 and 100 < high <= 255:
+                yield (
+                    f"input {name!r} spans {low:g}..{high:g}, which looks like unnormalised pixels. "
+                    "Unless the model takes those, normalise the samples as in training."
+                )
+        if picture and picture.slot.dtype.kind == "f":
+            yield from _doubts_about_normalising(picture.settings, picture.channels)
+
+
+def _doubts_about_normalising(image: config.Image, channels: int) -> Iterator[str]:
+    white = 255 * image.scale
+    if channels == 3 and not {"scale", "mean", "std"} & image.model_fields_set:
+        yield (
+            "the pictures are scaled to 0..1 and otherwise unnormalised. If the model was trained with a mean and a "
+            "deviation, set image.mean and image.std; if not, write `image: {mean: 0}`."
+        )
+    elif max(image.mean) > white:
+        yield (
+            f"image.mean is above the brightest pixel, which image.scale makes {white:g}, so the input is almost "
+            "constant. For a mean in 0..255, set image.scale to 1."
+        )
+    elif 0 < max(image.mean) <= 1 and white > 100:
+        yield f"image.mean suits pixels in 0..1, but image.scale leaves them unnormalised, in 0..{white:g}."

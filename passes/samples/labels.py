@@ -1,0 +1,61 @@
+"""The classes of the validation samples."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from ir import UserError
+from passes.text import read_text
+
+_LINE = re.compile(r"""(?:"?(?P<file>.+?)"?\s*[\s,;]\s*)??"?(?P<label>[0-9][0-9.]*(?:[eE]\+?[0-9]{1,2})?)"?[\s,;]*""")
+_FORMAT = 'Write "file class", or only "class", on each line. A class is a whole number from 0.'
+
+
+def read_labels(path: Path, names: Sequence[str], rows: int) -> list[int]:
+    """A class for each of the named samples, or, from a plain list, for each of their batch rows."""
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1)]
+    lines = [(number, line) for number, line in lines if line.strip(",; \t") and not line.startswith("#")]
+    if len(lines) > 1 and not re.search("[0-9]", lines[0][1]):
+        del lines[0]  # the names of the columns
+    entries = [_parse(line, f"{path}:{number}") for number, line in lines]
+    if any(file for file, _ in entries):
+        if bare := [number for (number, _), (file, _) in zip(lines, entries) if not file]:
+            raise UserError("this line names no file, though others do", place=f"{path}:{bare[0]}", cure=_FORMAT)
+        return _by_name(entries, names, str(path))
+    if len(entries) not in (len(names), rows):
+        cause = f"there are {len(entries)} labels for {len(names)} samples"
+        raise UserError(cause, place=str(path), cure="Give one for each sample of `validation.data`, in their order.")
+    return [label for _, label in entries]
+
+
+def _parse(line: str, place: str) -> tuple[str, int]:
+    found = _LINE.fullmatch(line)
+    if not found or found["label"].count(".") > 1 or not float(found["label"]).is_integer():
+        raise UserError(f"the line does not end in a class: {line[:80]!r}", place=place, cure=_FORMAT)
+    return found["file"] or "", int(float(found["label"]))
+
+
+def _aliases(file: str) -> list[str]:
+    """The ways to name a file, the most exact first: ever fewer folders, then the same without the suffix."""
+    path = PurePosixPath(unicodedata.normalize("NFC", file).replace("\\", "/"))
+    tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
+    return tails + [tail.removesuffix(path.suffix) for tail in tails]
+
+
+def _by_name(entries: Sequence[tuple[str, int]], names: Sequence[str], place: str) -> list[int]:
+    exact, loose = defaultdict(set), defaultdict(set)
+    for file, label in entries:
+        for index, alias in enumerate(_aliases(file)):
+            (loose if index else exact)[alias].add(label)
+    labels = []
+    for name in names:
+        aliases = _aliases(name)
+        # Either the sample's name ends in the line's, or the line's ends in the sample's.
+        found = next((exact[alias] for alias in aliases if alias in exact), None) or loose[next(iter(aliases), "")]
+        if len(found) != 1:
+            cause = f"the sample {name!r} has " + (f"several classes: {sorted(found)}" if found else "no label")
+            raise UserError(cause, place=place, cure="Give each file of `validation.data` one line, under its path.")
+        labels += found
+    return labels

@@ -1,0 +1,121 @@
+"""Reading every sample once: checked, fitted to the inputs, gathered into batches and put in a store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ir import Array, UserError
+from passes import cache
+from passes.context import Context, Sample
+from passes.samples.advice import Survey
+from passes.samples.labels import read_labels
+from passes.samples.pictures import PictureInput
+from passes.samples.slots import Slot, fit, only_slot
+from passes.samples.sources import Entry, Source
+from passes.samples.store import Samples, Store, fingerprint
+
+FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
+
+
+@dataclass
+class Loaded:
+    """The samples of one source, as the model's runs take them."""
+
+    picture: PictureInput | None  # if the store holds pixels
+    is_embedded: bool
+    store: Store = field(default_factory=Store)
+    names: list[str] = field(default_factory=list)  # of the user's samples, of which a run may take several
+    order: list[int] = field(default_factory=list)  # their indices, as they lie in the store
+    digest: str = ""
+
+    def read(self, index: int) -> Sample:
+        sample = self.store.read(index)
+        if self.picture and not self.is_embedded:
+            return {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
+        return sample
+
+    def select(self, indices: Sequence[int] | None = None) -> Samples:
+        return Samples(self.read, range(len(self.store)) if indices is None else indices)
+
+    def split(self) -> tuple[Samples, Samples]:
+        """Most to calibrate on, and about an eighth, evenly spread, to hold back."""
+        count = len(self.store)
+        held = min(MOST_HELD_BACK, count // 8) if count >= FEWEST_TO_HOLD_BACK_FROM else 0
+        back = [(turn + 1) * count // held - 1 for turn in range(held)]
+        return self.select([index for index in range(count) if index not in back]), self.select(back)
+
+    def labels(self, path: Path) -> Array:
+        rows = sum(next((shape[0] for shape in each.values() if shape), 1) for each in self.store.shapes)
+        labels = np.array(read_labels(path, self.names, rows), np.int64)
+        return labels[self.order] if len(labels) == len(self.names) else labels
+
+    def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        """Of the inputs that the model declares, in each run."""
+        declared = self.picture.input_shape if self.picture else tuple
+        return [{name: declared(shape) for name, shape in each.items()} for each in self.store.shapes]
+
+
+def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise: bool = True) -> Loaded:
+    image = context.config.image
+    picture = PictureInput(only_slot(slots, "a picture", "image.embed"), image) if image.embed else source.picture
+    stored_slots = [picture.pixel_slot] if picture else slots
+    loaded, survey, prints = Loaded(picture, image.embed), Survey(), []
+    rows: list[Sample] = []
+    for entry in context.progress(source.entries(), "reading samples", source.count):
+        if picture and not source.picture and not _holds_pixels(entry, picture):
+            [(name, array)] = fit(slots, entry.values, entry.place).items()
+            entry = entry._replace(values={name: picture.pixels_of(array, entry.place)})
+        sample = fit(stored_slots, entry.values, entry.place)
+        loaded.order.append(len(loaded.names))
+        loaded.names.append(entry.name)
+        survey.add(sample)
+        prints.append(fingerprint(sample))
+        if (size := _rows_to_a_batch(stored_slots, sample, entry.place)) == 1 and not rows:
+            loaded.store.append(sample)
+            continue
+        _require_alike(rows, sample, entry.place)
+        rows.append(sample)
+        if len(rows) == size:
+            loaded.store.append(_joined(rows))
+            rows = []
+    if rows:  # the last batch is filled by repeating its rows
+        picks = [index % len(rows) for index in range(size)]
+        loaded.store.append(_joined([rows[pick] for pick in picks]))
+        loaded.order += [len(loaded.names) - len(rows) + pick for pick in picks[len(rows) :]]
+    if not loaded.names:
+        raise UserError("there are no samples", place=source.place, cure="Give at least one; a hundred is typical.")
+    loaded.digest = cache.digest(*prints)
+    if advise:
+        doubts = list(survey.doubts(picture))
+        if len(prints) > 1 and len(set(prints)) == 1 and not doubts:
+            doubts.append(f"all {len(prints)} samples are the same. Calibrate on varied data.")
+        for doubt in doubts:
+            context.log.warning("%s", doubt)
+    return loaded
+
+
+def _holds_pixels(entry: Entry, picture: PictureInput) -> bool:
+    """With `image.embed`, arrays may be pixels, or else what the model itself takes."""
+    array = entry.values.get(picture.slot.name) if isinstance(entry.values, Mapping) else entry.values
+    return getattr(array, "dtype", None) == np.uint8 and np.shape(array)[-1:] == (picture.channels,)
+
+
+def _rows_to_a_batch(slots: Sequence[Slot], sample: Sample, place: str) -> int:
+    """How many samples like this one make a run."""
+    sizes = {slot.batch if sample[slot.name].shape[:1] == (1,) else 1 for slot in slots}
+    if len(sizes) > 1:
+        shapes = "; ".join(f"{slot} and is given {list(sample[slot.name].shape)}" for slot in slots)
+        raise UserError(f"the inputs do not share a batch: {shapes}", place=place, cure="Give each its whole shape.")
+    return min(sizes, default=1)
+
+
+def _require_alike(rows: Sequence[Sample], sample: Sample, place: str) -> None:
+    if rows and any(array.shape != rows[0][name].shape for name, array in sample.items()):
+        cause = "the sample must share a batch with the one before it, but differs in size"
+        raise UserError(cause, place=place, cure="Give whole batches as samples, or allow a batch of 1 under `shapes`.")
+
+
+def _joined(rows: Sequence[Sample]) -> Sample:
+    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}

@@ -1,0 +1,151 @@
+"""From picture files to pixels, and from pixels to the model's input."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ir import Array, UserError
+from ir.tensors import CODE, FLOAT
+from passes import config
+from passes.samples.slots import Axis, Slot
+
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
+LETTERBOX_FILL = 114
+warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata, which does not touch the pixels
+
+
+@dataclass(frozen=True)
+class PictureInput:
+    """An input that takes pictures. Its pixels are uint8 [batch, height, width, channels], in the order of `color`."""
+
+    slot: Slot
+    settings: config.Image
+
+    @cached_property
+    def layout(self) -> str:
+        """A letter for each of the input's axes."""
+        axes, wanted = self.slot.axes or (), self.settings.layout
+        counts = {None: (3, 1), "gray": (1,)}.get(self.settings.color, (3,))
+        layouts = [each for each in ("nchw", "nhwc", "chw", "hwc") if len(each) == len(axes)]
+        layouts = [each for each in layouts if wanted in (None, "n" + each.lstrip("n"))]
+        for size in (*counts, None):
+            for layout in layouts:
+                if axes[layout.index("c")].size == size and (size or len(axes) == 4):
+                    return layout
+        if len(axes) in (2, 3) and 1 in counts and min(axis.high or 2 for axis in axes[-2:]) > 1:
+            return "nhw"[-len(axes) :]
+        cause = f"{self.slot}, which cannot hold {self.settings.color or 'rgb or gray'} pictures"
+        cure = "Correct `image.color` and `image.layout`, or give arrays as samples."
+        raise UserError(cause, place="image", cure=cure)
+
+    @cached_property
+    def channels(self) -> int:
+        return self._axis("c").size or (1 if self.settings.color == "gray" else 3)
+
+    @cached_property
+    def pixel_slot(self) -> Slot:
+        return Slot(self.slot.name, CODE, (*map(self._axis, "nhw"), Axis(self.channels, self.channels)))
+
+    @cached_property
+    def affine(self) -> tuple[Array, Array]:
+        """For each channel, the gain and the offset that normalise a pixel. An integer input takes pixels as they are."""
+        if self.slot.dtype.kind != "f":
+            return np.ones(self.channels, FLOAT), np.zeros(self.channels, FLOAT)
+        for key in ("mean", "std"):
+            if (count := len(getattr(self.settings, key))) not in (1, self.channels):
+                cause = f"it has {count} numbers, but the pictures have {self.channels} channels"
+                raise UserError(cause, place=f"image.{key}", cure="Give one number, or one for each channel.")
+        mean, std = (np.broadcast_to(each, self.channels) for each in (self.settings.mean, self.settings.std))
+        return (self.settings.scale / std).astype(FLOAT), (-mean / std).astype(FLOAT)
+
+    def normalise(self, pixels: Array) -> Array:
+        gain, offset = self.affine
+        table = (np.arange(256.0)[:, None] * gain + offset).astype(FLOAT).astype(self.slot.dtype)
+        planes = [table[:, channel].take(pixels[..., channel]) for channel in range(self.channels)]
+        whole = np.stack(planes, 1 if self.layout.endswith("hw") else 3)
+        return whole.reshape(self.input_shape(pixels.shape))
+
+    def pixels_of(self, array: Array, place: str) -> Array:
+        """Undo `normalise`."""
+        sizes = dict(zip(self.layout, array.shape))
+        order = [self.layout.index(letter) for letter in "nhwc" if letter in sizes]
+        gain, offset = self.affine
+        pixels = np.rint((array.transpose(order).reshape([sizes.get(letter, 1) for letter in "nhwc"]) - offset) / gain)
+        if pixels.min() < 0 or pixels.max() > 255:
+            cause = f"the sample stands for pixels from {pixels.min():g} to {pixels.max():g}, outside 0..255"
+            raise UserError(cause, place=place, cure="Correct `image.scale`, `mean` and `std`, or give uint8 pixels.")
+        return pixels.astype(CODE)
+
+    def input_shape(self, pixel_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(pixel_shape["nhwc".index(letter)] for letter in self.layout)
+
+    def read(self, path: Path) -> Array:
+        """The pixels of one picture, as a batch of one."""
+        try:
+            with Image.open(path) as picture:
+                if longest := self._longest_side_needed():
+                    picture.draft(None, (2 * longest, 2 * longest))  # large JPEGs decode far sooner at a fraction
+                upright = _eight_bits(ImageOps.exif_transpose(picture), "L" if self.channels == 1 else "RGB")
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            cause = "it is no picture" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+            cure = "Replace the file, or take it out of the folder."
+            raise UserError(f"the picture cannot be read: {cause}", place=str(path), cure=cure) from None
+        pixels = np.atleast_3d(np.asarray(self._resized(upright)))[None]
+        return pixels[..., ::-1] if self.settings.color == "bgr" else pixels
+
+    def _axis(self, letter: str) -> Axis:
+        return dict(zip(self.layout, self.slot.axes or ())).get(letter, Axis(1, 1))
+
+    def _longest_side_needed(self) -> int | None:
+        if isinstance(self.settings.resize, int):
+            return self.settings.resize
+        width, height = self._axis("w").high, self._axis("h").high
+        return width and height and max(width, height)
+
+    def _frame(self, width: int, height: int) -> tuple[int, int]:
+        """The input's size for a picture of this size: the picture's own, shrunk to fit, where the model allows."""
+        across, down = self._axis("w"), self._axis("h")
+        if isinstance(self.settings.resize, int):
+            zoom = self.settings.resize / min(width, height)
+        else:
+            zoom = min(1, (across.high or width) / width, (down.high or height) / height)
+        wanted = max(across.low, round(width * zoom)), max(down.low, round(height * zoom))
+        return min(wanted[0], across.high or wanted[0]), min(wanted[1], down.high or wanted[1])
+
+    def _resized(self, picture: Image.Image) -> Image.Image:
+        resize, (width, height) = self.settings.resize, picture.size
+        frame = self._frame(width, height)
+        if resize == "stretch":
+            return picture.resize(frame, Image.Resampling.BILINEAR)
+        if resize == "letterbox":
+            zoom = min(frame[0] / width, frame[1] / height)
+            inner = picture.resize((round(width * zoom) or 1, round(height * zoom) or 1), Image.Resampling.BILINEAR)
+            canvas = Image.new(picture.mode, frame, (LETTERBOX_FILL,) * self.channels)
+            canvas.paste(inner, ((frame[0] - inner.width) // 2, (frame[1] - inner.height) // 2))
+            return canvas
+        if resize is None:
+            zoom = max(frame[0] / width, frame[1] / height)
+            scaled = [round(side * zoom) for side in picture.size]
+        else:
+            scaled = [side * resize // min(width, height) for side in picture.size]
+            if resize < min(frame):
+                cause = f"a picture whose shorter side is {resize} cannot be cropped to {frame[0]}x{frame[1]}"
+                raise UserError(cause, place="image.resize", cure=f"Set it to at least {min(frame)}.")
+            scaled = list(map(max, scaled, frame))
+        left, top = (round((side - kept) / 2) for side, kept in zip(scaled, frame))
+        (right, bottom), (wide, tall) = (left + frame[0], top + frame[1]), scaled
+        kept = left * width / wide, top * height / tall, right * width / wide, bottom * height / tall
+        return picture.resize(frame, Image.Resampling.BILINEAR, kept)
+
+
+def _eight_bits(picture: Image.Image, mode: str) -> Image.Image:
+    """Alpha is dropped, as torchvision and OpenCV drop it."""
+    if picture.mode.startswith(("I", "F")):  # Pillow would clip these to 255
+        values = np.asarray(picture)
+        white = 65535 if picture.mode != "F" else 1 if values.max() <= 1 else 255
+        picture = Image.fromarray(np.rint(np.clip(np.nan_to_num(values) * (255 / white), 0, 255)).astype(CODE))
+    return picture.convert(mode)

@@ -1,0 +1,147 @@
+"""What each of the model's inputs accepts, and making arrays fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ir import Array, UserError
+from ir.dims import highest, lowest
+from ir.errors import nearest
+from ir.onnx.inputs import ModelInput, Shapes, input_types
+from passes.context import Sample
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: int = 1
+    high: int | None = None  # None: the samples decide
+    symbol: str | None = None
+
+    @property
+    def size(self) -> int | None:
+        return self.low if self.low == self.high else None
+
+    def admits(self, size: int) -> bool:
+        return size >= self.low and (self.high is None or size <= self.high)
+
+    def __str__(self) -> str:
+        return self.symbol or "?" if self.high is None else str(self.size or f"{self.low}..{self.high}")
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    dtype: np.dtype[Any]
+    axes: tuple[Axis, ...] | None  # None: the model does not say
+
+    def __str__(self) -> str:
+        return f"input {self.name!r} is {self.dtype}[{', '.join(map(str, self.axes or ()))}]"
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self.axes is None or any(axis.high is None for axis in self.axes)
+
+    @property
+    def batch(self) -> int:
+        """The fewest rows that a run takes."""
+        return self.axes[0].low if self.axes else 1
+
+    def fit(self, value: Any, place: str) -> Array:
+        """The value in the input's type and rank. It may be a single row of a larger batch."""
+        array = self._converted(value, place)
+        if self.axes is None:
+            return array
+        shape = (
+            (1,) * (array.ndim == len(self.axes) - 1) + array.shape if self.axes else array.shape * (array.size != 1)
+        )
+        wrong = [axis for axis, size in zip(self.axes, shape) if not axis.admits(size)]
+        if len(shape) == len(self.axes) and not wrong[shape[:1] == (1,) and self.batch > 1 :]:
+            return array.reshape(shape)
+        cure = "Give each sample the input's shape, or that shape less the batch axis."
+        if len(shape) == len(self.axes) and all(axis.symbol for axis in wrong):
+            cure = "Give the input a range of sizes that includes it under `shapes`, or leave the sample out."
+        raise UserError(f"the sample has shape {list(array.shape)}, but {self}", place=place, cure=cure)
+
+    def _converted(self, value: Any, place: str) -> Array:
+        def refusal(cause: str) -> UserError:
+            return UserError(f"{cause}, and {self}", place=place, cure="Mend the sample, or leave it out.")
+
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise refusal(f"the sample is no array ({error})") from None
+        if array.dtype.kind not in "biuf":
+            raise refusal(f"the sample holds {array.dtype.name} values, which are not real numbers")
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise refusal(f"the sample has NaN at {np.argwhere(np.isnan(array))[0].tolist()}")
+        with np.errstate(all="ignore"):
+            converted = array.astype(self.dtype, order="C")  # a copy, as a generator may reuse its buffer
+        if self.dtype.kind != "f" and not np.array_equal(converted, array):
+            raise refusal(f"the sample holds {array[converted != array].flat[0]}")
+        return converted
+
+
+def make_slots(inputs: Sequence[ModelInput], shapes: Shapes) -> list[Slot]:
+    """The inputs as declared, narrowed by the `shapes` setting."""
+    named = [each for each in inputs if each.name in shapes]
+    types = input_types(named if len(named) == len(shapes) else list(inputs), shapes)
+    known = {
+        symbol: Axis(lowest(dim), highest(dim), symbol)
+        for each in named
+        for symbol, dim in zip(each.dims or (), types[each.name].shape)
+        if isinstance(symbol, str)
+    }
+
+    def axes(each: ModelInput) -> tuple[Axis, ...] | None:
+        if each.dims is not None:
+            return tuple(Axis(n, n) if isinstance(n, int) else known.get(n, Axis(symbol=n)) for n in each.dims)
+        return tuple(Axis(lowest(n), highest(n)) for n in types[each.name].shape) if each.name in types else None
+
+    return [Slot(each.name, each.dtype, axes(each)) for each in inputs]
+
+
+def require_inputs(slots: Sequence[Slot], found: Sequence[str], place: str) -> None:
+    for slot in slots:
+        if slot.name not in found:
+            others = nearest(slot.name, (str(name) for name in found if all(name != each.name for each in slots)))
+            cause = f"there is nothing for the input {slot.name!r}" + (f", but there is {others}" if others else "")
+            names = ", ".join(repr(each.name) for each in slots)
+            raise UserError(cause, place=place, cure=f"Name the data after the model's inputs: {names}.")
+
+
+def only_slot(slots: Sequence[Slot], what: str, place: str) -> Slot:
+    if len(slots) != 1:
+        cause = f"{what} can fill one input, but the model has {len(slots)}: {[each.name for each in slots]}"
+        raise UserError(cause, place=place, cure="Give the samples as a .npz file with an array for each input.")
+    return slots[0]
+
+
+def fit(slots: Sequence[Slot], given: Any, place: str) -> Sample:
+    """One sample, from a mapping by input name, or from a bare array if the model has one input."""
+    if not isinstance(given, Mapping):
+        given = {only_slot(slots, "an array with no name", place).name: given}
+    require_inputs(slots, list(given), place)
+    sample = {slot.name: slot.fit(given[slot.name], place) for slot in slots}
+    sizes: dict[str, int] = {}
+    for slot in slots:
+        for axis, size in zip(slot.axes or (), sample[slot.name].shape):
+            if axis.symbol and sizes.setdefault(axis.symbol, size) != size:
+                cause = f"{axis.symbol!r} is both {sizes[axis.symbol]} and, in {slot.name!r}, {size}"
+                raise UserError(cause, place=place, cure="Give one size to all axes that the model gives one name.")
+    return sample
+
+
+def spanned_shapes(slots: Sequence[Slot], seen: Sequence[Mapping[str, tuple[int, ...]]]) -> Shapes:
+    """Bounds for every axis: its own if it has them, or else the sizes that the samples span."""
+    shapes = {}
+    for slot in slots:
+        found = [each[slot.name] for each in seen]
+        if len(ranks := set(map(len, found))) > 1:
+            cause = f"the samples of {slot.name!r} have different ranks: {sorted(ranks)}"
+            raise UserError(cause, place="the samples", cure="Give them all the same number of axes.")
+        axes = slot.axes or [Axis()] * len(found[0])
+        spans = ((min(sizes), max(sizes)) for sizes in zip(*found))
+        shapes[slot.name] = [span if axis.high is None else (axis.low, axis.high) for axis, span in zip(axes, spans)]
+    return shapes

@@ -1,0 +1,175 @@
+"""The forms that samples come in. Each becomes a `Source`, which gives them one at a time."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ir import UserError
+from passes import config, plugins
+from passes.context import LOG, Sample
+from passes.samples import files, pictures
+from passes.samples.pictures import PictureInput
+from passes.samples.slots import Slot, only_slot, require_inputs
+
+ARRAYS = {".npy", ".npz"}
+PARTS = {".npy", ".txt", ".pb"}  # what one input of one sample may be
+FORMS = "Give a .npz or .npy file, a folder of pictures or arrays, or file.py:function."
+
+
+class Entry(NamedTuple):
+    name: str  # as a label file would give it
+    place: str  # as an error gives it
+    values: Any  # not yet checked
+
+
+@dataclass(frozen=True)
+class Source:
+    place: str
+    entries: Callable[[], Iterable[Entry]]
+    files: Mapping[str, Path]  # all that it reads, by names that do not depend on where it lies; none for code
+    count: int | None = None
+    picture: PictureInput | None = None  # if the entries are pixels
+
+
+def open_source(data: Any, key: str, slots: Sequence[Slot], image: config.Image, limit: int | None = None) -> Source:
+    """`data` is a path, a function or an iterable. Nothing is read yet."""
+    if not isinstance(data, Path):
+        place = str(data) if isinstance(data, config.Reference) else key
+        return Source(place, lambda: _numbered(itertools.islice(_generated(data, place), limit), place), {})
+    if not os.access(data, os.R_OK):
+        cause = "it cannot be read" if os.path.exists(data) else "there is no such file or folder"
+        raise UserError(cause, place=f"{key}: {data}", cure=f"{FORMS}\nA relative path starts at the config's folder.")
+    if data.is_dir():
+        return _open_folder(data, _list_files(data), slots, image, limit)
+    if data.suffix.lower() in ARRAYS:
+        rows = partial(files.read_stack, data, slots)
+        return Source(str(data), lambda: _numbered(itertools.islice(rows(), limit), str(data)), {"": data})
+    if data.suffix.lower() in pictures.SUFFIXES:
+        return _open_folder(data.parent, [data.name], slots, image, limit)
+    raise UserError(f"samples cannot be read from a file named {data.name!r}", place=f"{key}: {data}", cure=FORMS)
+
+
+def _numbered(samples: Iterable[Any], place: str) -> Iterator[Entry]:
+    return (Entry(str(index), f"{place}, sample {index}", values) for index, values in enumerate(samples))
+
+
+def _generated(data: Any, place: str) -> Iterator[Any]:
+    source = plugins.resolve(data)
+    with plugins.blame("the source of samples", place):
+        samples = source() if callable(source) else source
+        if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
+            cure = "Yield a dict of arrays for each sample."
+            raise UserError(f"it gives a {type(samples).__name__}, not a series of samples", place=place, cure=cure)
+        yield from samples
+
+
+def _open_folder(root: Path, names: list[str], slots: Sequence[Slot], image: config.Image, limit: int | None) -> Source:
+    def having(suffixes: set[str]) -> list[str]:
+        return [name for name in names if Path(name).suffix.lower() in suffixes]
+
+    def source(samples: Mapping[str, Sequence[str]], read: Callable[[str], Any], picture: Any = None) -> Source:
+        chosen = _choose(list(samples), limit)
+        used = {name: root / name for sample in chosen for name in samples[sample]}
+        return Source(str(root), lambda: _read_ahead(root, chosen, read), used, len(chosen), picture)
+
+    if parts := _sample_folders(having(PARTS), slots):
+        return source(parts, lambda folder: _read_parts(root, folder, parts[folder], slots))
+    photos, arrays = having(pictures.SUFFIXES), having(ARRAYS)
+    if photos and arrays:
+        kept = "pictures" if len(photos) >= len(arrays) else "arrays"
+        LOG.warning("the folder of samples has %d pictures and %d arrays; using the %s", len(photos), len(arrays), kept)
+    if len(arrays) > len(photos):
+        return source({name: [name] for name in arrays}, lambda name: files.read_sample(root / name, slots))
+    if photos:
+        picture = PictureInput(only_slot(slots, "a picture", str(root)), image)
+        return source({name: [name] for name in photos}, lambda name: picture.read(root / name), picture)
+    cause = "the folder holds no samples" + (f", only files such as {names[0]!r}" if names else "")
+    cure = (
+        "Put pictures or .npy or .npz files in it, or a subfolder for each sample, with files named after the inputs:"
+    )
+    raise UserError(cause, place=str(root), cure=f"{cure} {', '.join(repr(slot.name) for slot in slots)}.")
+
+
+def _list_files(root: Path) -> list[str]:
+    """Every file that is not hidden, relative to the root, following each link to a folder once."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"the folder cannot be read: {error.strerror}", place=error.filename, cure="Allow reading it.")
+
+    found, visited = [], set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
+        found += [Path(folder, name).relative_to(root).as_posix() for name in names if not name.startswith(".")]
+    return found
+
+
+def _choose(names: list[str], limit: int | None) -> list[str]:
+    """In order of name; numbered names by number. A limit takes from each subfolder in turn, as they may be classes."""
+    is_series = len({re.sub("[0-9]+", "0", name) for name in names}) == 1
+    names = sorted(names, key=lambda name: ([*map(int, re.findall("[0-9]+", name))] if is_series else [], name))
+    turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    chosen = set(sorted(names, key=lambda name: next(turns[os.path.dirname(name)]))[:limit])
+    return [name for name in names if name in chosen]
+
+
+def _read_ahead(root: Path, names: Sequence[str], read: Callable[[str], Any]) -> Iterator[Entry]:
+    """Decoders release the GIL, so read a few files at once."""
+    workers = min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(workers) as pool:
+        for start in range(0, len(names), 4 * workers):
+            some = names[start : start + 4 * workers]
+            yield from (Entry(name, str(root / name), values) for name, values in zip(some, pool.map(read, some)))
+
+
+def _sample_folders(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
+    """The files by folder, if some are named after inputs. An input's name may itself hold slashes."""
+    folders, strays = defaultdict(list), set()
+    for name in names:
+        stem = f"/{os.path.splitext(name)[0]}"
+        endings = [each for slot in slots for each in _spellings(slot) if stem.endswith(f"/{each}")]
+        if endings or re.fullmatch(r"input_\d+\.pb", os.path.basename(name)):
+            folders[stem[1 : -len(max(endings, key=len)) - 1] if endings else os.path.dirname(name)].append(name)
+        else:
+            strays.add(os.path.dirname(name))
+    if set(folders) <= {""} and (len(slots) == 1 and sum(name.endswith(".npy") for name in names) > 1):
+        return {}  # one of many arrays happens to have the input's name
+    # A sample whose files are all misnamed must be reported, not skipped.
+    siblings = {folder for folder in strays if folder and os.path.dirname(folder) in map(os.path.dirname, folders)}
+    return {folder: folders.get(folder, []) for folder in {*folders, *siblings}}
+
+
+def _spellings(slot: Slot) -> tuple[str, str]:
+    """Not every name is a file's name."""
+    return slot.name, re.sub(r'[/\\:*?"<>|]', "_", slot.name)
+
+
+def _read_parts(root: Path, folder: str, names: Sequence[str], slots: Sequence[Slot]) -> Sample:
+    sample = {}
+    by_name = {spelling.lstrip("/"): slot for slot in slots for spelling in _spellings(slot)}
+    for path in (root / name for name in sorted(names)):
+        stem = os.path.splitext(path.relative_to(root / folder).as_posix())[0]
+        if path.suffix.lower() == ".pb":
+            name, values = files.read_tensor(path)
+            by_position = {f"input_{index}": slot for index, slot in enumerate(slots)}
+            slot = by_name.get(name) or by_position.get(stem) or by_name.get(stem)
+        elif path.suffix.lower() == ".txt":
+            values = files.read_numbers(path, slot := by_name[stem])
+        else:
+            [values] = files.read_sample(path, [slot := by_name[stem]]).values()
+        if slot and slot.name in sample:
+            cause = f"this is a second file for the input {slot.name!r}"
+            raise UserError(cause, place=str(path), cure="Keep one file for each input.")
+        sample[slot.name if slot else path.name] = values
+    require_inputs(slots, [*sample, *sorted(os.listdir(root / folder))], str(root / folder))
+    return sample
