@@ -15,6 +15,7 @@ from runtime.inputs import Array, checked_arrays, given_sizes, shape_error
 from runtime.manifest import Manifest, read_manifest
 from runtime.system import allocate, usable_cores
 
+MOST_THREADS = 4096
 _from_buffer = ffi.from_buffer
 
 
@@ -32,8 +33,8 @@ class StepTime(NamedTuple):
 
 def load(folder: str | os.PathLike[str], threads: int | None = None) -> "Model":
     """By default a run uses all the cores that the process may. The results do not depend on how many."""
-    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-        raise LoadError(f"threads must be a whole number of at least 1, or None, not {threads!r}")
+    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MOST_THREADS):
+        raise LoadError(f"threads must be a whole number in 1..{MOST_THREADS}, or None, not {threads!r}")
     return Model(os.path.abspath(folder), int(threads or usable_cores()))
 
 

@@ -13,7 +13,7 @@ from passes import cache
 from passes.bundle.compiler import FLAGS
 from passes.bundle.interface import Interface
 from passes.bundle.sources import Sources
-from passes.bundle.toolchain import Toolchain
+from passes.bundle.toolchain import Toolchain, unloadable
 from passes.bundle.weights import write_weights
 from passes.codegen import lower
 from passes.codegen.program import TEMPLATES, Program
@@ -39,7 +39,10 @@ def load_graph(
     """Build any graph for this machine, and load it."""
     with tempfile.TemporaryDirectory(prefix="octavo-", ignore_cleanup_errors=True) as folder:
         write_bundle(graph, Path(folder), (toolchain or Toolchain()).native(), [target])
-        return runtime.load(folder, threads)
+        try:
+            return runtime.load(folder, threads)
+        except runtime.LoadError as error:
+            raise unloadable(error) from error
 
 
 def write_bundle(

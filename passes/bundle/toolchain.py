@@ -104,5 +104,16 @@ def _best_target(compiler: Compiler) -> str:
         library = Path(name, f"probe{compiler.suffix}")
         sources.write(Path(name))
         library.write_bytes(compiler.build(Path(name), sources.files, sources.units))
-        probe = open_functions(str(library), "", {"first_runnable": "int(*)(void)"})
+        try:
+            probe = open_functions(str(library), "", {"first_runnable": "int(*)(void)"})
+        except OSError as error:
+            raise unloadable(error) from error
         return candidates[probe.first_runnable()].name
+
+
+def unloadable(error: Exception) -> UserError:
+    return UserError(
+        f"a library that the C compiler built for this machine does not load: {error}",
+        place=tempfile.gettempdir(),
+        cure="Take flags that change linking out of 'compiler' or $CC, or set $TMPDIR to where programs may run.",
+    )

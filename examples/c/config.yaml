@@ -1,0 +1,4 @@
+model: ../digits/digits.onnx
+output: build/digits
+shapes: {image: [1, 1, 8, 8]}
+calibration: {data: ../digits/calibration.npz}

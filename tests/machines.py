@@ -1,0 +1,172 @@
+"""Every way to run a graph here: each target, compiler, emulator and sanitizer.
+
+`pytest --on NAME` sends the whole suite's `load_graph` to one of them.
+"""
+
+import importlib.util
+import json
+import os
+import shlex
+import shutil
+import struct
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import runtime
+from passes import cache
+from passes.bundle import Toolchain, write_bundle
+from passes.bundle.toolchain import HOST_ARCHITECTURE
+from passes.codegen.targets import TARGETS
+from runtime.inputs import checked_arrays, given_sizes
+from runtime.manifest import read_manifest
+
+EMULATION = Path(__file__).parent / "emulation"
+QEMU_ARM = "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu"
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: str
+    compiler: str
+    launcher: str | None = None  # runs the bundle's example program; None loads the library into this process
+    emulated: bool = False
+
+    @property
+    def resolved(self):
+        """Asked of the plain compiler, since this process cannot load what a sanitizer builds."""
+        return Toolchain().host_target() if self.target == "host" else self.target
+
+    def require(self):
+        """CI installs every tool, so there a missing one is a failure."""
+        programs = [self.compiler.split()[0], *(self.launcher or "").split()[:1]]
+        missing = [name for name in programs if name != "zig" and not shutil.which(name)]
+        modules = ["ziglang"] * ("zig" in programs) + ["wasmtime"] * (self.target == "wasm")
+        missing += [name for name in modules if not importlib.util.find_spec(name)]
+        if missing:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {', '.join(missing)}")
+        if TARGETS.get(self.target, TARGETS["generic"]).architecture == "x86_64" != HOST_ARCHITECTURE:
+            pytest.skip("it needs an x86 CPU")
+
+    def write(self, graph, folder):
+        self.require()
+        stand_ins = {}
+        if self.emulated:
+            stamp = cache.digest((EMULATION / "immintrin.h").read_bytes())  # the cache knows only the bundle's headers
+            flags = (*TARGETS["avx2"].flags, f"-I{EMULATION}", f"-DEMULATION_{stamp}")
+            stand_ins[self.target] = replace(TARGETS[self.target], flags=flags, needs="CPU_AVX2")
+        with mock.patch.dict(TARGETS, stand_ins):
+            write_bundle(graph, Path(folder), Toolchain(self.compiler), [self.resolved])
+
+    def load(self, graph, threads=1):
+        folder = tempfile.TemporaryDirectory()
+        self.write(graph, folder.name)
+        if self.target == "wasm":
+            model = WasmModel(folder.name)
+        elif self.launcher is None:
+            model = runtime.load(folder.name, threads)
+        else:
+            compiler, _ = Toolchain(self.compiler).select([self.resolved])
+            build = [*compiler.command, "example.c", read_manifest(folder.name).library, "-o", "example"]
+            subprocess.run(build, cwd=folder.name, check=True)
+            model = ExampleProgram(folder.name, self.launcher, threads)
+        model.folder_keeper = folder
+        return model
+
+
+MACHINES = {
+    "gcc": Machine("host", "gcc"),
+    "clang": Machine("host", "clang"),
+    "zig": Machine("host", "zig"),
+    "generic": Machine("generic", "gcc"),
+    "generic-clang": Machine("generic", "clang"),
+    "avx-vnni": Machine("avx-vnni", "clang", emulated=True),
+    "avx512-vnni": Machine("avx512-vnni", "clang", emulated=True),
+    "neon": Machine("neon", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a72"),
+    "neon-dot": Machine("neon-dot", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a76"),
+    "neon-zig": Machine("neon", "zig", f"{QEMU_ARM} cortex-a72"),
+    "neon-dot-zig": Machine("neon-dot", "zig", f"{QEMU_ARM} cortex-a76"),
+    "wasm": Machine("wasm", "zig"),
+    "address-sanitizer": Machine("host", "clang -fsanitize=address,undefined -fno-sanitize-recover=all", ""),
+    "thread-sanitizer": Machine("host", "gcc -fsanitize=thread", "setarch -R"),  # it needs a known address layout
+}
+
+
+class ExampleProgram:
+    """Runs a bundle through its built example program."""
+
+    def __init__(self, folder, launcher="", threads=1):
+        self.folder, self.manifest = Path(folder), read_manifest(str(folder))
+        self.command = [*shlex.split(launcher), "./example", str(threads), "weights.bin"]
+
+    def run(self, inputs):
+        arrays = checked_arrays(self.manifest, inputs)
+        sizes = [str(n) for n, size in zip(given_sizes(self.manifest, arrays), self.manifest.sizes) if size.given]
+        sources = [f"{index}.in" for index in range(len(arrays))]
+        targets = [f"{index}.out" for index in range(len(self.manifest.outputs))]
+        for name, array in zip(sources, arrays):
+            array.tofile(self.folder / name)
+        done = subprocess.run([*self.command, *sizes, *sources, *targets], cwd=self.folder, capture_output=True)
+        if done.returncode == 2:
+            raise runtime.InputError(done.stderr.decode())
+        assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode()
+        shapes = [json.loads(line[line.index(b"[") :]) for line in done.stdout.splitlines()]
+        return {
+            tensor.name: np.fromfile(self.folder / name, tensor.dtype).reshape(shape)
+            for tensor, name, shape in zip(self.manifest.outputs, targets, shapes)
+        }
+
+
+class WasmModel:
+    """Calls the module's exports, as a web page would."""
+
+    def __init__(self, folder):
+        import wasmtime
+
+        self.manifest, self.store = read_manifest(folder), wasmtime.Store()
+        module = wasmtime.Module.from_file(self.store.engine, self.manifest.library)
+        self.exports = wasmtime.Instance(self.store, module, []).exports(self.store)
+        self.call("_initialize")
+        weights, self.handle = Path(folder, "weights.bin").read_bytes(), self.allocate(16)
+        prepared = self.allocate(self.manifest.prepared_bytes)
+        assert not self.call("model_prepare", self.handle, self.put(weights), len(weights), prepared, 0)
+        room = self.manifest.arena_bytes + self.manifest.scratch_bytes
+        self.context = self.put_words(self.allocate(room), room, 0, 0, 0)
+
+    def run(self, inputs):
+        arrays, outputs = checked_arrays(self.manifest, inputs), self.manifest.outputs
+        sizes = self.put(np.int64(given_sizes(self.manifest, arrays)).tobytes())
+        sources = self.put_words(*(self.put(array.tobytes()) for array in arrays))
+        targets = [self.allocate(tensor.max_bytes) for tensor in outputs]
+        if error := self.call("model_run", self.handle, sources, self.put_words(*targets), sizes, self.context):
+            message = self.get(self.get(error, np.dtype("int32"), [2])[1], np.dtype("uint8"), [1000])
+            raise runtime.InputError(message.tobytes().partition(b"\0")[0].decode())
+        results = {}
+        for index, (tensor, target) in enumerate(zip(outputs, targets), len(arrays)):
+            self.call("model_shape", index, sizes, dims := self.allocate(8 * len(tensor.shape)))
+            results[tensor.name] = self.get(
+                target, tensor.dtype, self.get(dims, np.dtype("int64"), [len(tensor.shape)])
+            )
+        return results
+
+    def call(self, name, *arguments):
+        return self.exports[name](self.store, *arguments)
+
+    def allocate(self, size):
+        return self.call("aligned_alloc", 64, size // 64 * 64 + 64)
+
+    def put(self, content):
+        self.exports["memory"].write(self.store, content or b"\0", address := self.allocate(len(content)))
+        return address
+
+    def put_words(self, *words):
+        return self.put(struct.pack(f"<{len(words)}i", *words))
+
+    def get(self, address, dtype, shape):
+        end = int(address + np.prod(shape) * dtype.itemsize)
+        return np.frombuffer(self.exports["memory"].read(self.store, int(address), end), dtype).reshape(shape)
