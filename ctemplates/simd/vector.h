@@ -136,4 +136,16 @@ INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
 INLINE float vf_sum(vf x) { FOLD_LANES(x, a + b); }
 INLINE float vf_largest(vf x) { FOLD_LANES(x, a > b ? a : b); }
 
+/* Whether a boolean is true in any lane. */
+INLINE int vf_any(vf mask)
+{
+    typedef uint64_t pairs __attribute__((vector_size(NATIVE_BYTES)));
+    pairs either = {0};
+    uint64_t any = 0;
+    FOR_PARTS(either |= (pairs)mask.part[i])
+    UNROLLED for (int lane = 0; lane < NATIVE_BYTES / 8; lane++)
+        any |= either[lane];
+    return any != 0;
+}
+
 #endif

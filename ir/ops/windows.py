@@ -147,12 +147,13 @@ class MaxPool(Pool):
 
 @dataclass(frozen=True)
 class AveragePool(Pool):
-    """The float32 mean of the cells inside the picture. uint8 is summed in 32 bits; float32 in the taps' order."""
+    """The float32 mean of the cells inside the picture. uint8 is summed in 32 bits; float32 column by column."""
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(FLOAT, self.result(x).shape)
 
     def evaluate(self, x: Array) -> Array:
-        total = np.asarray(sum(self.taps(x if x.dtype == FLOAT else x.astype(np.int32))), FLOAT)
+        taps, width = list(self.taps(x if x.dtype == FLOAT else x.astype(np.int32))), self.kernel[1]
+        total = np.asarray(sum(sum(taps[column::width]) for column in range(width)), FLOAT)
         cells = np.asarray(sum(self.taps(np.ones((1, *x.shape[1:3], 1), np.int32))), FLOAT)
         return total / cells

@@ -1,0 +1,104 @@
+/* The ways to copy one plane of a walk. `unit`, the bytes of an element, and the sizes of blocks are constants. */
+#ifndef OCTAVO_COPY_H
+#define OCTAVO_COPY_H
+
+#include "kernels/walk.h"
+#include "simd/shuffle.h"
+
+enum { LONG_RUN = 1024 }; /* bytes from which memcpy repays its call */
+
+/* Copies `size` bytes, at least `piece`, in pieces of which the last overlaps the one before. */
+INLINE void copy_pieces(uint8_t *target, const uint8_t *source, size_t size, size_t piece)
+{
+    for (size_t done = 0; done < size - piece; done += piece)
+        copy_bytes(target + done, source + done, piece);
+    copy_bytes(target + size - piece, source + size - piece, piece);
+}
+
+INLINE void copy_run(uint8_t *target, const uint8_t *source, size_t size)
+{
+    if (size >= LONG_RUN)
+        copy_bytes(target, source, size);
+    else if (size >= 64)
+        copy_pieces(target, source, size, 64);
+    else if (size >= 16)
+        copy_pieces(target, source, size, 16);
+    else
+        copy_few(target, source, size, 16);
+}
+
+/* The columns are adjacent on both sides. */
+INLINE void copy_rows(box plane, size_t unit)
+{
+    for (size_t row = 0; row < plane.rows.count; row++)
+        copy_run(box_target(plane, row, 0), box_source(plane, row, 0), plane.columns.count * unit);
+}
+
+INLINE void copy_elements(box plane, size_t unit)
+{
+    for (size_t row = 0; row < plane.rows.count; row++)
+        for (size_t column = 0; column < plane.columns.count; column++)
+            copy_bytes(box_target(plane, row, column), box_source(plane, row, column), unit);
+}
+
+/* Each row of the target is dense, and repeats one element. */
+INLINE void fill_rows(box plane, size_t unit)
+{
+    const size_t size = plane.columns.count * unit;
+    if (size < sizeof(vb)) {
+        copy_elements(plane, unit);
+        return;
+    }
+    for (size_t row = 0; row < plane.rows.count; row++) {
+        uint8_t pattern[sizeof(vb)], *target = box_target(plane, row, 0);
+        UNROLLED for (size_t i = 0; i < sizeof(vb); i += unit)
+            copy_bytes(pattern + i, box_source(plane, row, 0), unit);
+        for (size_t done = 0; done < size - sizeof(vb); done += sizeof(vb))
+            copy_bytes(target + done, pattern, sizeof(vb));
+        copy_bytes(target + size - sizeof(vb), pattern, sizeof(vb));
+    }
+}
+
+/* Transposes a block in an even number of vectors. Rows shorter than a vector are adjacent, on either side.
+ *
+ * Among n elements, zipping the two halves moves element i to 2 i modulo n - 1, and transposing moves it to
+ * i * height. So if the height is a power of two, zips do it; and if the width is, their inverses do. */
+INLINE void transpose_block(uint8_t *target, ptrdiff_t target_step, const uint8_t *source, ptrdiff_t source_step,
+                            size_t unit, int height, int width)
+{
+    const int lanes = (int)(sizeof(vb) / unit), count = height * width / lanes, half = count / 2;
+    const int zips = !(height & (height - 1)), rounds = __builtin_ctz((unsigned)(zips ? height : width));
+    vb now[2 * sizeof(vb)], next[2 * sizeof(vb)];
+    UNROLLED for (int i = 0; i < count; i++)
+        now[i] = LOAD(vb, source + i * lanes / width * source_step + i * lanes % width * (int)unit);
+    UNROLLED for (int round = 0; round < rounds; round++) {
+        UNROLLED for (int i = 0; i < count; i++)
+            next[i] = zips ? vb_zip(now[i / 2], now[half + i / 2], unit, i % 2)
+                           : vb_unzip(now[i % half * 2], now[i % half * 2 + 1], unit, i / half);
+        UNROLLED for (int i = 0; i < count; i++)
+            now[i] = next[i];
+    }
+    UNROLLED for (int i = 0; i < count; i++)
+        STORE(vb, target + i * lanes / height * target_step + i * lanes % height * (int)unit, now[i]);
+}
+
+/* The source's columns are adjacent, and so are the target's rows. The last blocks overlap those before them. */
+INLINE void transpose_plane(box plane, size_t unit, int height, int width)
+{
+    enum { BAND = 64 }; /* rows whose cache lines stay in reach until all their columns are used */
+    if (plane.rows.count < (size_t)height || plane.columns.count < (size_t)width) {
+        copy_elements(plane, unit);
+        return;
+    }
+    plane.rows.to = plane.columns.from = (ptrdiff_t)unit;
+    const size_t last_row = plane.rows.count - (size_t)height, last_column = plane.columns.count - (size_t)width;
+    for (size_t band = 0; band < plane.rows.count; band += BAND)
+        for (size_t column = 0; column < plane.columns.count; column += (size_t)width)
+            for (size_t row = band; row < size_min(band + BAND, plane.rows.count); row += (size_t)height) {
+                const size_t top = size_min(row, last_row), left = size_min(column, last_column);
+                transpose_block(box_target(plane, top, left), plane.columns.to, box_source(plane, top, left),
+                                plane.rows.from, unit, height, width);
+            }
+}
+
+#endif
