@@ -1,0 +1,30 @@
+"""Random convolutions, for the kernels' sweeps."""
+
+import numpy as np
+
+from ir.ops import Conv, QConv
+from passes.codegen.runs import LANE_LIMIT, lanes
+
+
+def int8_weights(rng, shape, run):
+    """Any weights if `run` is 0. Otherwise most lanes of each run are loaded right up to their limit."""
+    if run == 0:
+        return rng.choice(np.int8([-128, -127, -60, -1, 0, 3, 77, 127]), shape)
+    weights = rng.standard_normal((shape[0], int(np.prod(shape[1:]))))
+    lane = lanes(weights.shape[1], run)
+    member = lane[:, None] == np.arange(lane.max() + 1)
+    load = np.maximum(np.maximum(weights, 0) @ member, np.maximum(-weights, 0) @ member)[:, lane]
+    return np.clip(np.trunc(weights * LANE_LIMIT / load), -127, 127).astype(np.int8).reshape(shape)
+
+
+def convolve(builder, rng, x, outputs, run=None, **window):
+    """A QConv whose weights allow `run`, or with None a float Conv. Its results are about 1 in size."""
+    channels = builder.types[x].channels
+    shape = (outputs, *window.get("kernel", (1, 1)), channels // window.get("groups", 1))
+    bias = rng.uniform(-1, 1, outputs)
+    if run is None:
+        return builder.emit(Conv(**window), x, rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:])), bias)
+    weights = int8_weights(rng, shape, run)
+    spread = np.linalg.norm(weights.reshape(outputs, -1), axis=1) * (100 if builder.dtype(x) == np.uint8 else 1)
+    zero = rng.integers(0, 256, channels, np.uint8)
+    return builder.emit(QConv(**window), x, weights, 1 / (spread + 1), bias, zero)

@@ -1,0 +1,129 @@
+"""The convolution kernels against their numpy meaning."""
+
+import numpy as np
+import pytest
+
+from ir.dims import symbol
+from ir.ops import Concat, Conv, QConv, Quantize
+from passes.codegen import lower
+from passes.codegen.runs import LANE_LIMIT, lanes, longest_safe_run
+from passes.codegen.targets import REFERENCE
+from tests.layers import convolve, int8_weights
+from tests.sweeps import Sweep, extreme, ordinary
+
+FLOAT_SUMS = 1e-5
+PADDED = {"kernel": (3, 3), "pads": (1, 1, 1, 1)}
+
+
+def window(sweep):
+    return {
+        "kernel": (sweep.pick(1, 2, 3, 3, 5), sweep.pick(1, 2, 3, 3, 5)),
+        "strides": (sweep.pick(1, 1, 2, 3), sweep.pick(1, 1, 2, 3)),
+        "dilations": (sweep.pick(1, 1, 2), sweep.pick(1, 1, 2)),
+        "pads": tuple(sweep.pick(0, 1, 1, 2, 4) for _ in range(4)),
+    }
+
+
+def picture(sweep, channels, dtype="uint8"):
+    height = sweep.pick(9, 12, 23, symbol("height", 9, 30))
+    width = sweep.pick(9, 14, 17, 59, symbol("width", 9, 20))
+    values = sweep.pick(ordinary, extreme) if dtype == "uint8" else ordinary
+    return sweep.strided_data(dtype, (sweep.pick(1, 1, 2), height, width, channels), values)
+
+
+def kernels_of(sweep):
+    return [step.kernel for step in lower(sweep.finish(sweep.results), REFERENCE).steps]
+
+
+def dense_sweep(seed):
+    sweep = Sweep(seed)
+    for _ in range(25):
+        groups, run = sweep.pick(1, 1, 1, 2, 6), sweep.pick(None, 0, 1, 2, 5, 16)
+        x = picture(sweep, groups * sweep.pick(1, 3, 4, 16, 37), "float32" if run is None else "uint8")
+        geometry = sweep.pick({}, window(sweep), window(sweep))
+        y = convolve(sweep, sweep.rng, x, groups * sweep.pick(2, 4, 16, 24, 35), run, groups=groups, **geometry)
+        sweep.expect_strided(y, FLOAT_SUMS if run is None else 0)
+    for rows in (*range(14), 97, 300):
+        sweep.expect(convolve(sweep, sweep.rng, sweep.data("uint8", (rows, sweep.pick(64, 1030)), extreme), 32, 8))
+    sweep.expect(convolve(sweep, sweep.rng, sweep.data("float32", (2, 3, 21)), 19, 0), FLOAT_SUMS)  # int8 weights only
+    return sweep
+
+
+def winograd_sweep(seed):
+    sweep = Sweep(seed)
+    for _ in range(8):
+        x, pads = picture(sweep, sweep.pick(32, 48, 80)), tuple(sweep.pick(0, 1, 1, 3) for _ in range(4))
+        sweep.expect_strided(convolve(sweep, sweep.rng, x, sweep.pick(32, 41, 64), 0, kernel=(3, 3), pads=pads))
+    return sweep
+
+
+def depthwise_sweep(seed):
+    sweep = Sweep(seed)
+    for _ in range(16):
+        channels, source = sweep.pick(2, 16, 24, 53), sweep.pick("uint8", "float32", "fused", "fused")
+        x = picture(sweep, sweep.pick(3, 24) if source == "fused" else channels, source.replace("fused", "uint8"))
+        if source == "fused":
+            x = sweep.map("Relu", convolve(sweep, sweep.rng, x, channels, sweep.pick(0, 4), **sweep.pick({}, PADDED)))
+        run = 0 if source == "uint8" else sweep.pick(None, 0)
+        y = convolve(sweep, sweep.rng, x, channels, run, groups=channels, **sweep.pick({}, *[window(sweep)] * 7))
+        sweep.expect_strided(sweep.pick(y, sweep.emit(Quantize(), y, 50.0, 100.0)))
+    tall = convolve(sweep, sweep.rng, sweep.data("uint8", (1, 70, 200, 8)), 48, 2)  # several bands
+    sweep.expect(convolve(sweep, sweep.rng, tall, 48, 0, groups=48, **PADDED))
+    return sweep
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("make", "kernels"),
+    [
+        (dense_sweep, ["gemm float", "gemm int16", "gemm int8, runs"]),
+        (winograd_sweep, ["winograd"]),
+        (depthwise_sweep, ["depthwise", "+ depthwise"]),
+    ],
+)
+def test_kernels_equal_their_meaning(make, kernels, seed):
+    sweep = make(seed)
+    sweep.check()
+    used = kernels_of(sweep)
+    assert all(any(kernel in each for each in used) for kernel in kernels)
+
+
+def test_the_largest_sums_neither_saturate_nor_overflow():
+    sweep = Sweep()
+    # At the limits of a 16-bit lane and of Winograd's 2^25, and just beyond each.
+    for channels, weight, side in [(128, 8, 1), (128, 9, 1), (128, 64, 1), (128, 65, 1), (112, 127, 3), (128, 127, 3)]:
+        x = sweep.data("uint8", (1, 16, 16, channels), lambda rng, dtype, shape: np.full(shape, 255))
+        weights = np.full((32, side, side, channels), weight, np.int8)
+        weights[1::2] *= -1
+        zero = np.zeros(channels, np.uint8)
+        sweep.expect(sweep.emit(QConv(kernel=(side, side)), x, weights, np.ones(32), np.zeros(32), zero))
+    sweep.check()
+    assert kernels_of(sweep).count("winograd") == 1
+
+
+def test_filters_may_be_computed_at_run_time():
+    sweep = Sweep()
+    for groups, inputs, outputs in [(1, 5, 19), (3, 2, 6), (20, 1, 20)]:
+        shapes = (2, 7, 8, groups * inputs), (outputs, 3, 2, inputs), (outputs,)
+        sweep.expect(sweep.emit(Conv((3, 2), groups=groups), *(sweep.data("float32", x) for x in shapes)), FLOAT_SUMS)
+    sweep.check()
+
+
+def test_layers_write_straight_into_a_concat():
+    sweep = Sweep()
+    x = sweep.data("uint8", (1, 12, 12, 32))
+    parts = [convolve(sweep, sweep.rng, x, 32, 0, **each) for each in ({}, PADDED, {"groups": 32, **PADDED})]
+    sweep.expect(sweep.emit(Concat(3), *parts, sweep.map("Add", parts[0], parts[1])))
+    sweep.check()
+    assert len(kernels_of(sweep)) == 3
+
+
+@pytest.mark.parametrize("run", [0, 1, 3, 8, 32])
+def test_the_run_that_codegen_derives_is_the_longest_safe_one(run):
+    weights = int8_weights(np.random.default_rng(run), (40, 150), run).astype(int)
+
+    def is_safe(length):
+        member = lanes(150, length)[:, None] == np.arange(80)
+        return max((np.maximum(sign * weights, 0) @ member).max() for sign in (1, -1)) <= LANE_LIMIT
+
+    assert longest_safe_run(weights.astype(np.int8)) == max(filter(is_safe, range(1, 33)), default=0) >= run

@@ -1,0 +1,114 @@
+"""Fused elementwise loops against their numpy meaning, to the bit."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import runtime
+from ir.dims import symbol
+from ir.ops import Dequantize, Map, Quantize, primitives
+from ir.ops.formula import FORMULAS
+from passes.bundle import load_graph
+from passes.codegen import lower
+from passes.codegen.targets import REFERENCE
+from tests.layers import convolve
+from tests.sweeps import SPECIAL_FLOATS, Sweep, extreme
+
+EDGES = [*SPECIAL_FLOATS, 0.5, -1.5, 2.5, 254.5, 255.5, -88, 89, 65519, 65520, 3e9]
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+
+
+def awkward(rng, dtype, shape):
+    if dtype.kind != "f":
+        return extreme(rng, dtype, shape)
+    spread = rng.standard_normal(shape) * 10.0 ** rng.integers(-7, 3, shape)
+    with np.errstate(over="ignore"):
+        return np.where(rng.random(shape) < 0.3, rng.choice(EDGES, shape), spread).astype(dtype)
+
+
+def function_sweep(seed):
+    sweep = Sweep(seed)
+    for name in ["Fma", "Sqrt", "Floor", "Round", *primitives.ARITHMETIC, *primitives.COMPARISONS, *FORMULAS]:
+        sweep.expect(sweep.map(name, *(sweep.data("float32", (640,), awkward) for _ in range(Map(name).arity))))
+    for name in [*primitives.BITWISE, *primitives.COMPARISONS]:
+        sweep.expect(sweep.map(name, *(sweep.data("bool", (37,)) for _ in range(Map(name).arity))))
+    for dtype in ("float32", "bool", "int64"):
+        branches = sweep.data(dtype, (21,), awkward), sweep.data(dtype, ())
+        sweep.expect(sweep.map("Where", sweep.data("bool", (5, 1)), *branches))
+    return sweep
+
+
+def integer_sweep(seed):
+    sweep = Sweep(seed)
+    for dtype in INTEGERS:
+        small = sweep.data(dtype, (200,), lambda rng, dtype, shape: rng.integers(-2, 70, shape).astype(dtype))
+        operands = sweep.data(dtype, (200,), extreme), small
+        for name in [*primitives.ARITHMETIC, *primitives.COMPARISONS, *primitives.BITWISE, *primitives.INTEGER_ONLY]:
+            sweep.expect(sweep.map(name, *operands[: Map(name).arity]))
+    sources = {dtype: sweep.data(dtype, (300,), awkward) for dtype in [*INTEGERS, "bool", "f2", "f4", "f8"]}
+    for source, target in itertools.permutations(sources, 2):
+        sweep.expect(sweep.cast(sources[source], target))
+    return sweep
+
+
+def broadcast_sweep(seed):
+    sweep = Sweep(seed)
+    for _ in range(30):
+        shape = [sweep.pick(1, 2, 3, 8, 16, 19, symbol("n", 2, 18)) for _ in range(sweep.pick(0, 1, 2, 3, 4, 4))]
+        y = sweep.strided_data("float32", shape)
+        for _ in range(sweep.pick(1, 3)):
+            part = [sweep.pick(1, size) for size in shape][sweep.pick(0, 0, 1) :]
+            fixed = all(isinstance(size, int) for size in part) and sweep.pick(True, False)
+            other = sweep.rng.standard_normal(part) if fixed else sweep.strided_data("float32", part)
+            y = sweep.map(sweep.pick("Sub", "Div", "Max"), *sweep.pick((y, other), (other, y)))
+            if sweep.pick(True, False, False):
+                sweep.expect(y)
+        sweep.expect_strided(y)
+    return sweep
+
+
+def quantize_sweep(seed):
+    sweep = Sweep(seed)
+    for channels, clamp in itertools.product((3, 24, 32), (None, "Relu", (0, 6), (0.5, 2), (-1, 1e6), (2, 1))):
+        x = sweep.data("float32", (2, 8, channels), awkward)
+        x = x if clamp is None else sweep.map("Relu", x) if clamp == "Relu" else sweep.map("Clip", x, *clamp)
+        gain, zero = sweep.rng.uniform(10, 90, channels), sweep.pick(0.0, sweep.rng.uniform(0, 200, channels))
+        codes = sweep.emit(Quantize(), x, sweep.pick(gain, 1.0), zero)
+        sweep.expect(sweep.pick(codes, sweep.emit(Dequantize(), codes, 1 / gain, zero)))
+    return sweep
+
+
+@pytest.mark.parametrize("make", [function_sweep, integer_sweep, broadcast_sweep, quantize_sweep])
+def test_stages_equal_their_meaning(make):
+    make(0).check()
+
+
+def test_a_gated_residual_block_is_one_step_for_each_convolution():
+    sweep = Sweep()
+    x = sweep.data("uint8", (2, 6, 6, 24))
+    skip = sweep.emit(Dequantize(), x, 0.02, 100.0)
+    inner = sweep.emit(Quantize(), sweep.map("Relu", convolve(sweep, sweep.rng, x, 40, 4)), 80.0, 0.0)
+    gated = sweep.map("Mul", convolve(sweep, sweep.rng, inner, 24, 4), sweep.data("float32", (2, 1, 1, 24)))
+    total = sweep.map("Add", gated, skip)
+    sweep.expect(total)
+    sweep.expect(sweep.emit(Quantize(), total, 30.0, 128.0))
+    sweep.check()
+    assert len(lower(sweep.finish(sweep.results), REFERENCE).steps) == 2
+
+
+def test_every_nan_leaves_with_the_same_bits():
+    sweep = Sweep()
+    x = sweep.data("float32", (2, 2))
+    graph = sweep.finish({"y": sweep.transpose(sweep.map("Div", x, x), (1, 0))})
+    result = load_graph(graph).run({x: np.float32([[0, np.inf], [-np.nan, -0.0]])})
+    assert set(result["y"].view(np.uint32).flat) == {0x7FC00000}
+
+
+def test_sizes_that_do_not_fit_together_fail_the_run():
+    sweep, length = Sweep(), symbol("length", 2, 9)
+    x = sweep.data("float32", (length,))
+    model = load_graph(sweep.finish({"y": sweep.map("Add", x, sweep.slice(x, 0, 0, length // 2 * 2))}))
+    assert model.run({x: np.ones(4, np.float32)})["y"].tolist() == [2] * 4
+    with pytest.raises(runtime.InputError, match="cannot run at these sizes"):
+        model.run({x: np.ones(5, np.float32)})
