@@ -37,8 +37,8 @@ def kernels_of(sweep):
 
 def dense_sweep(seed):
     sweep = Sweep(seed)
-    for _ in range(25):
-        groups, run = sweep.pick(1, 1, 1, 2, 6), sweep.pick(None, 0, 1, 2, 5, 16)
+    for run in [None, 0, 1, 2, 5, 16] * 4:
+        groups = sweep.pick(1, 1, 1, 2, 6)
         x = picture(sweep, groups * sweep.pick(1, 3, 4, 16, 37), "float32" if run is None else "uint8")
         geometry = sweep.pick({}, window(sweep), window(sweep))
         y = convolve(sweep, sweep.rng, x, groups * sweep.pick(2, 4, 16, 24, 35), run, groups=groups, **geometry)
