@@ -60,7 +60,7 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
     const float *weights = a->weights + t->column * down->kernel * a->input.x.kernel;
     panel p = {0};
     if (a->feeder)
-        p = panel_of(a->feeder, t->column / LANES, size_max(1, (t->inputs.end - t->inputs.first) * a->input.x.size));
+        p = panel_of(a->feeder, t->column / LANES, size_max(1, (t->inputs.end - t->inputs.first) * a->input.x.size), t->columns);
     size_t made = t->inputs.first, free_slot = 0, waiting = 0;
     for (size_t y = t->outputs.first; y < t->outputs.end; y++) {
         while (made < t->inputs.end && made + down->before <= y * down->stride + reach) {
@@ -77,7 +77,7 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
             /* The slot after the ring is all padding. */
             rows[ky] = slot(a, t, row >= down->size ? t->slots : free_slot - age + (age > free_slot ? t->slots : 0));
         }
-        a->row(t->sums + waiting * LANES, rows, weights, width);
+        a->row(t->sums + waiting * LANES, rows, weights, width, t->columns);
         waiting += width;
         if (waiting + width > CHUNK_ROWS / 2 + 1 || y + 1 == t->outputs.end) {
             const size_t end = (t->image * down->positions + y + 1) * width;

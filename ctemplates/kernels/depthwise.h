@@ -9,7 +9,7 @@
 #include "kernels/gemm.h"
 
 /* Computes whole tiles of one output row, from the padded input row for each row of the kernel. */
-typedef void depthwise_row(float *sums, const float *const *rows, const float *weights, size_t width);
+typedef void depthwise_row(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns);
 
 typedef struct {
     feature_map input; /* with `padding` only if it is codes */

@@ -4,27 +4,42 @@
 
 #include "simd/vector.h"
 
-enum { WIDEST_TILE = 16 };
+enum { WIDEST_TILE = 16, UNROLLED_TAPS = 9 };
 
-/* A tile of neighbouring outputs shares its loads of the inputs. Each sum gets its taps in order. */
-INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *weights, size_t width,
+/* Hides how an address was made, so that the compiler uses offsets from it, not a register for each. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
+/* Neighbouring outputs share their loads of the inputs. Each sum gets its taps in order. */
+INLINE void add_kernel_row(nf *total, const float *in, const float *taps, const size_t kernel_width, const size_t stride,
+                           const size_t dilation, const size_t tile)
+{
+    OPAQUE(in);
+    UNROLLED for (size_t kx = 0; kx < kernel_width; kx++) {
+        const nf weight = LOAD(nf, taps + kx * LANES);
+        UNROLLED for (size_t t = 0; t < tile; t++)
+            total[t] = nf_fma(LOAD(nf, in + (t * stride + kx * dilation) * LANES), weight, total[t]);
+    }
+}
+
+INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns,
                             const size_t kernel_height, const size_t kernel_width, const size_t stride,
                             const size_t dilation, const size_t tile)
 {
-    for (size_t x = 0; x < width; x += tile)
-        for (size_t lane = 0; lane < LANES; lane += NATIVE_LANES) {
+    for (size_t lane = 0; lane < columns; lane += NATIVE_LANES)
+        for (size_t x = 0; x < width; x += tile) {
+            const size_t start = x * stride * LANES + lane;
+            const float *taps = weights + lane;
+            float *out = sums + x * LANES + lane;
+            OPAQUE(taps);
+            OPAQUE(out);
             nf total[WIDEST_TILE];
             UNROLLED for (size_t t = 0; t < tile; t++) total[t] = nf_splat(0);
-            for (size_t ky = 0; ky < kernel_height; ky++) {
-                const float *in = rows[ky] + x * stride * LANES + lane;
-                const float *taps = weights + ky * kernel_width * LANES + lane;
-                UNROLLED for (size_t kx = 0; kx < kernel_width; kx++) {
-                    const nf weight = LOAD(nf, taps + kx * LANES);
-                    UNROLLED for (size_t t = 0; t < tile; t++)
-                        total[t] = nf_fma(LOAD(nf, in + (t * stride + kx * dilation) * LANES), weight, total[t]);
-                }
-            }
-            UNROLLED for (size_t t = 0; t < tile; t++) STORE(nf, sums + (x + t) * LANES + lane, total[t]);
+#define ADD_ROW add_kernel_row(total, rows[ky] + start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
+            if (kernel_height * kernel_width <= UNROLLED_TAPS)
+                UNROLLED for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
+            else
+                for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
+            UNROLLED for (size_t t = 0; t < tile; t++) STORE(nf, out + t * LANES, total[t]);
         }
 }
 

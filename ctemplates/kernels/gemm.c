@@ -30,6 +30,9 @@ static void copy_pieces(uint8_t *to, size_t to_stride, const uint8_t *from, size
     if (whole == sizeof(vb))
         for (; quick; quick--, to += to_stride, from += from_stride)
             STORE(vb, to, LOAD(vb, from));
+    if (whole == 2 * sizeof(vb))
+        for (; quick; quick--, to += to_stride, from += from_stride)
+            copy_bytes(to, from, 2 * sizeof(vb));
     for (; quick && bytes <= 256; quick--, to += to_stride, from += from_stride)
         for (size_t at = 0; at < whole; at += sizeof(vb)) {
             STORE(vb, to + at, LOAD(vb, from + at));
@@ -74,7 +77,11 @@ static void gather_row(const gemm_args *a, size_t group, size_t image, size_t y,
                 for (size_t k = 0; k < joined; k++) {
                     const size_t column = x * across->stride + (kx + k) * across->dilation - across->before;
                     const int real = row < in->y.size && column < across->size;
-                    copy_bytes(to + (x - xs.first) * stride + k * tap, real ? pixels + column * in->stride + group * tap : padding, tap);
+                    const uint8_t *from = real ? pixels + column * in->stride + group * tap : padding;
+                    if (tap < sizeof(vb))
+                        copy_few(to + (x - xs.first) * stride + k * tap, from, tap, sizeof(vb));
+                    else
+                        copy_bytes(to + (x - xs.first) * stride + k * tap, from, tap);
                 }
             }
         }
@@ -116,12 +123,11 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
             const matrix x = KERNEL(gather_patches)(a, group, first, count, self->scratch);
             for (; index < end; index++) {
                 const size_t column = (index - group * group_panels) * LANES;
-                panel p = panel_of(a, index, count);
+                panel p = panel_of(a, index, count, size_min(LANES, a->group_outputs - column));
                 for (size_t row = 0; row < count; row += CHUNK_ROWS) {
                     const size_t rows = size_min(CHUNK_ROWS, count - row);
                     a->multiply(sums, sizeof(vi), (matrix){x.data + row * x.stride, x.stride}, rows, &p);
-                    run_stage(&a->finish, (block){first + row, rows, group * a->group_outputs + column,
-                                                  size_min(LANES, a->group_outputs - column), sums, NULL});
+                    run_stage(&a->finish, (block){first + row, rows, group * a->group_outputs + column, p.columns, sums, NULL});
                 }
             }
         }

@@ -38,10 +38,10 @@ void KERNEL(gemm)(const gemm_args *, const worker *);
 /* The patches of one group at some output positions, counted over all images. */
 matrix KERNEL(gather_patches)(const gemm_args *, size_t group, size_t first, size_t count, uint8_t *scratch);
 
-INLINE panel panel_of(const gemm_args *a, size_t index, size_t rows)
+INLINE panel panel_of(const gemm_args *a, size_t index, size_t rows, size_t columns)
 {
     const uint8_t *weights = a->weights + index * a->steps * PANEL_STEP_BYTES;
-    return (panel){weights, a->steps, a->run, a->offsets ? a->offsets + index * 16 : NULL,
+    return (panel){weights, a->steps, columns, a->run, a->offsets ? a->offsets + index * 16 : NULL,
                    (uintptr_t)weights + a->steps * PANEL_STEP_BYTES, prefetch_pace(rows)};
 }
 

@@ -8,7 +8,7 @@
         __builtin_prefetch((const void *)ahead, 0, 2);                                \
         UNROLLED for (size_t r = 0; r < rows; r++) {                                  \
             const nu a = nu_splat(LOAD(uint32_t, x.data + r * x.stride));             \
-            FOR_PARTS(const nu b = weights.part[i]; statement)                        \
+            FOR_PARTS(const nu b = weights.part[i]; if (i < parts) statement)                   \
         }                                                                             \
         x.data += STEP_BYTES, w += PANEL_STEP_BYTES, ahead += pace;                   \
     } while (0)
@@ -19,11 +19,11 @@
     uintptr_t ahead = p->ahead
 
 #define FOR_SUMS(statement) \
-    UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(uint8_t *const at = sums + r * stride + i * NATIVE_BYTES; statement) }
+    UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(uint8_t *const at = sums + r * stride + i * NATIVE_BYTES; if (i < parts) statement) }
 
 /* The weights keep each run within what `run_sum` holds, so the total is exact for every input. The 32-bit sums
  * stay in memory, since the runs fill the registers. */
-INLINE void code_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void code_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     TILE_START;
     const size_t run_bytes = p->run * PANEL_STEP_BYTES;
@@ -41,7 +41,7 @@ INLINE void code_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x,
     p->ahead = ahead;
 }
 
-INLINE void pair_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void pair_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     TILE_START;
     const vi start = p->offsets ? vi_load(p->offsets) : (vi){{{0}}};
@@ -55,7 +55,7 @@ INLINE void pair_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x,
 }
 
 /* Each sum is one chain of fused multiply-adds, in the order of the weights, whatever the tile's size. */
-INLINE void float_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void float_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     TILE_START;
     nf total[FLOAT_ROWS][PARTS];
@@ -67,30 +67,34 @@ INLINE void float_tile(const size_t rows, uint8_t *sums, size_t stride, matrix x
 }
 
 /* Whole tiles, then what is left in powers of two. */
-#define TAKE(tile, count) tile(count, at, stride, x, p), at += (count) * stride, x.data += (count) * x.stride
-#define MULTIPLY(tile, full)                  \
+#define TAKE(tile, count, parts) tile(count, parts, at, stride, x, p), at += (count) * stride, x.data += (count) * x.stride
+#define MULTIPLY(tile, full, parts)           \
     uint8_t *at = sums;                       \
     for (; rows >= full; rows -= full)        \
-        TAKE(tile, full);                     \
+        TAKE(tile, full, parts);              \
     if (full > 8 && rows & 8)                 \
-        TAKE(tile, size_min(8, full));        \
+        TAKE(tile, size_min(8, full), parts); \
     if (full > 4 && rows & 4)                 \
-        TAKE(tile, size_min(4, full));        \
+        TAKE(tile, size_min(4, full), parts); \
     if (full > 2 && rows & 2)                 \
-        TAKE(tile, size_min(2, full));        \
+        TAKE(tile, size_min(2, full), parts); \
     if (rows & 1)                             \
-        tile(1, at, stride, x, p)
+        tile(1, parts, at, stride, x, p)
 
 /* Its sums are always dense, which frees registers. */
 void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
     stride = sizeof(vi);
-    MULTIPLY(code_tile, CODE_ROWS);
+    if (PARTS > 1 && p->columns <= LANES / 2) {
+        MULTIPLY(code_tile, CODE_ROWS, PARTS / 2);
+    } else {
+        MULTIPLY(code_tile, CODE_ROWS, PARTS);
+    }
 }
 
-void KERNEL(multiply_pairs)(void *sums, size_t stride, matrix x, size_t rows, panel *p) { MULTIPLY(pair_tile, PAIR_ROWS); }
+void KERNEL(multiply_pairs)(void *sums, size_t stride, matrix x, size_t rows, panel *p) { MULTIPLY(pair_tile, PAIR_ROWS, PARTS); }
 
 void KERNEL(multiply_floats)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
-    MULTIPLY(float_tile, FLOAT_ROWS);
+    MULTIPLY(float_tile, FLOAT_ROWS, PARTS);
 }

@@ -13,6 +13,7 @@ enum { STEP_BYTES = 4, PANEL_STEP_BYTES = 64 };
 typedef struct {
     const uint8_t *weights;
     size_t steps;
+    size_t columns;         /* for codes: those that matter; a register of sums beyond them may be skipped */
     size_t run;             /* for codes: the steps that can be summed before widening (see runs.py) */
     const int32_t *offsets; /* for codes: what each column's sum starts from */
     uintptr_t ahead;        /* the weights that come next, to be prefetched... */

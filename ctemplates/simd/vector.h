@@ -42,6 +42,7 @@ INLINE vf vf_Not(vf x) { RETURN_PARTS(vf, (nf)~(ni)x.part[i]); }
 INLINE vf vf_Where(vf mask, vf a, vf b) { RETURN_PARTS(vf, nf_select((ni)mask.part[i], a.part[i], b.part[i])); }
 
 INLINE vf vf_from_ints(vi x) { RETURN_PARTS(vf, nf_from_ints((ni)x.part[i])); }
+INLINE vi vi_bits(vf x) { RETURN_PARTS(vi, (nu)x.part[i]); }
 INLINE vf vf_to_bool(vf x) { return vf_Not(vf_Equal(x, vf_splat(0))); }
 INLINE vf vf_from_bool(vf mask) { return vf_And(mask, vf_splat(1)); }
 
@@ -58,6 +59,17 @@ INLINE vi vi_load_codes(const uint8_t *p) { RETURN_PARTS(vi, (nu)ni_load_codes(p
 INLINE vf vf_load_codes(const uint8_t *p) { return vf_from_ints(vi_load_codes(p)); }
 INLINE void vf_store(float *p, vf x) { FOR_PARTS(STORE(nf, p + i * NATIVE_LANES, x.part[i])) }
 INLINE void vi_store(void *p, vi x) { FOR_PARTS(STORE(nu, (uint8_t *)p + i * NATIVE_BYTES, x.part[i])) }
+
+/* The `_over` forms touch only the registers that hold the first `count` lanes, but all of those. */
+INLINE vf vf_load_over(const float *p, size_t count)
+{
+    RETURN_PARTS(vf, i * NATIVE_LANES < count ? LOAD(nf, p + i * NATIVE_LANES) : nf_splat(0));
+}
+
+INLINE void vf_store_over(float *p, vf x, size_t count)
+{
+    FOR_PARTS(if (i * NATIVE_LANES < count) STORE(nf, p + i * NATIVE_LANES, x.part[i]))
+}
 
 /* Copies fewer bytes than `limit`, a power of two, without a call, which would cost the caller its registers. */
 INLINE void copy_few(void *to, const void *from, size_t count, const size_t limit)

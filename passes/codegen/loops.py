@@ -37,7 +37,7 @@ class Loop:
     panel: bool  # the block is at most 16 columns wide, so per-column operands are loaded once
     columns: Dim  # of the whole result, which tell how the last vector ends
     accesses: list[Access] = field(default_factory=list)
-    statements: list[str] = field(default_factory=list)
+    statements: list[str] = field(default_factory=list)  # a last argument `lanes` is the count of those in use
 
     def definition(self) -> str:
         lines = ["const size_t rows = b->rows, columns = b->columns;", "const float *source = b->source;"]
@@ -81,7 +81,8 @@ class Loop:
         return _block("for (size_t r = 0; r < rows; r++)", splats + inner + advance)
 
     def _body(self, lanes: str) -> list[str]:
-        return self.statements + [self._store(access, lanes) for access in self.accesses if access.stored]
+        statements = [statement.replace("lanes)", f"{lanes})") for statement in self.statements]
+        return statements + [self._store(access, lanes) for access in self.accesses if access.stored]
 
     def _address(self, access: Access) -> str:
         row = f" + at{access.index}.row * s{access.index}" if access.rows is Rows.SOME else ""

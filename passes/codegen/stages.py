@@ -57,7 +57,7 @@ class Stage:
         """The `stage` to give a kernel. With `keep`, the one result goes to the block's `kept`, not to its tensor."""
         for name in self.group.results(self.step.graph):
             if keep:
-                self.loop.statements.append(f"vf_store(kept + r * LANES, {self.value(name)});")
+                self.loop.statements.append(f"vf_store_over(kept + r * LANES, {self.value(name)}, lanes);")
             else:
                 self._operand(self.step.type(name), self.step.at(name), self._stride(name), self.value(name))
         return [self.step.variant("stage_loop", self.loop.definition()), Table("operand", self.operands)]
@@ -151,8 +151,8 @@ def epilogue(
     """The stage that a group's head ends in. `scale` gives the head's result from what its kernel hands over."""
     columns = step.type(group.head.output).channels if columns is None else columns
     stage = Stage(step, group, Loop(vector=True, panel=panel, columns=columns))
-    source = "source" if panel else "source + c"
-    sums = f"vf_from_ints(vi_load({source}))" if integers else f"vf_load({source})"
+    source = f"vf_load_over({'source' if panel else 'source + c'}, lanes)"
+    sums = f"vf_from_ints(vi_bits({source}))" if integers else source
     stage.values[group.head.output] = stage.define(scale(stage, sums))
     return stage.finish(keep)
 

@@ -161,8 +161,8 @@ def _depthwise(step: Step, filters: Filters) -> None:
     step.reserve_scratch(((reach[0] + strip + 1) * row_pixels + sum_pixels) * 64 + aligned(8 * op.kernel[0]) + patches)
     shape = ", ".join(map(str, (*op.kernel, op.strides[1], op.dilations[1], tile)))
     row = (
-        "void NAME(float *sums, const float *const *rows, const float *weights, size_t width)\n"
-        f"{{\n    depthwise_tiles(sums, rows, weights, width, {shape});\n}}\n"
+        "void NAME(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns)\n"
+        f"{{\n    depthwise_tiles(sums, rows, weights, width, columns, {shape});\n}}\n"
     )
     step.call(
         "depthwise",
