@@ -56,7 +56,7 @@ def coded(x: Value) -> Coded | None:
         return each.codes if is_plain and each.has_grid(found[0].scale, found[0].zero) else None
 
     codes = _under_moves(x, convert)
-    return codes and replace(found[0], codes=codes)
+    return replace(found[0], codes=codes) if codes else None
 
 
 def quantize(x: Value, scale: Value, zero: Value) -> Value:

@@ -68,7 +68,7 @@ def _dense(x: Value, weights: Value, bias: Value | None) -> Value:
 
 
 def _integers(weights: Value) -> tuple[Array, Array] | None:
-    """Weights that were dequantized with a scale for each filter: the integers less their zero points, and the scales."""
+    """Of weights dequantized with a scale for each filter: the integers less their zero points, and the scales."""
     if weights.steps is None or weights.constant is None:
         return None
     scales = weights.steps.max((1, 2, 3), keepdims=True)  # padding has the scale 0

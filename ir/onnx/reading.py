@@ -80,14 +80,21 @@ def _parse(data: bytes, place: str) -> onnx.ModelProto:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
         model = onnx.ModelProto()
-    if model.graph.output and model.opset_import:
+    if model.graph.output and model.opset_import and _names_are_text(model.graph):
         return model
     for offset, signature, kind, cure in _IMPOSTORS:
         if data.startswith(signature, offset):
             raise UserError(f"the file is not an ONNX model: it is {kind}", place=place, cure=cure)
-    if model.HasField("graph") and model.opset_import:
+    if model.HasField("graph") and model.opset_import and not model.graph.output:
         raise UserError("the model has no outputs", place=place, cure=_FETCH_AGAIN)
     raise UserError("the file is truncated or damaged, or is not an ONNX model", place=place, cure=_FETCH_AGAIN)
+
+
+def _names_are_text(graph: onnx.GraphProto) -> bool:
+    """protobuf hands over a name that is not UTF-8 as bytes."""
+    names = [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
+    names += [name for node in all_nodes(graph.node) for name in (node.name, *node.output)]
+    return all(isinstance(name, str) for name in names)
 
 
 def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:

@@ -1,6 +1,7 @@
 """A model's nodes: inlined, named, put in order, and checked for operators that have no importer."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 import networkx as nx
@@ -23,16 +24,20 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 def check_opset(graph: gs.Graph, opset: int) -> None:
     """An opset before the oldest passes if none of the model's operators changed in between."""
-
-    def version(operator: str, within: int) -> int | None:
-        return onnx.defs.get_schema(operator, within).since_version if onnx.defs.has(operator, within) else None
-
-    newest = onnx.defs.onnx_opset_version()
-    changed = (version(node.op, opset) != version(node.op, OLDEST_OPSET) for node in walk(graph))
-    if not 0 < opset <= newest or (opset < OLDEST_OPSET and any(changed)):
+    newest, operators = onnx.defs.onnx_opset_version(), (node.op for node in walk(graph))
+    if not 0 < opset <= newest or (opset < OLDEST_OPSET and not _agree(opset, OLDEST_OPSET, operators)):
         cause = f"the model has opset {opset}; {OLDEST_OPSET} to {newest} are supported"
         cure = "Convert the model with onnx.version_converter, or export it again with one of those."
         raise UserError(cause, place="the model", cure=cure)
+
+
+def _agree(first: int, second: int, operators: Iterable[str]) -> bool:
+    """Whether two opsets have the same versions of the operators."""
+
+    def version(operator: str, opset: int) -> int | None:
+        return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else None
+
+    return all(version(each, first) == version(each, second) for each in operators)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -40,6 +45,13 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     _check_expansion(model)
     if not model.functions:
         return model
+    # The inliner converts between opsets only where the model declares types, so spare it where nothing would change.
+    model, opset = copy.copy(model), opsets_of(model).get("", 0)
+    for function in model.functions:
+        operators = [node.op_type for node in all_nodes(function.node)]
+        for entry in function.opset_import:
+            if opset and not canonical(entry.domain) and _agree(entry.version, opset, operators):
+                entry.version = opset
     kept = [(each.domain, each.name) for each in model.functions if (canonical(each.domain), each.name) in IMPORTERS]
     if kept:
         return onnx.inliner.inline_selected_functions(model, kept, exclude=True)

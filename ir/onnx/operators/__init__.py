@@ -14,6 +14,7 @@ from ir.onnx.operators import (
     pooling,
     products,
     quantized,
+    quantizing,
     recurrent,
     reductions,
     resizing,

@@ -12,8 +12,9 @@ from ir.onnx.site import Site
 from ir.onnx.values import Value, where
 from ir.tensors import FLOAT
 
-_UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Neg Not Round Sin Sinh Sqrt Tan".split()
-_BINARY = "Add And Div Equal Less LessOrEqual Mul Or Sub Xor".split()
+_TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
+_UNARY = ("Abs", "Ceil", "Exp", "Floor", "Neg", "Not", "Round", "Sqrt", *_TRIGONOMETRIC)
+_BINARY = ("Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mul", "Or", "Sub", "Xor")
 _RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
 
 

@@ -47,6 +47,8 @@ def transposed_convolution(
     # Each phase of the strides is an ordinary convolution. They run as one, whose channels are then interleaved.
     sizes, rank = x.shape[2:], x.rank - 2
     geometry = Geometry.of(sizes, kernel_of(site, weights, kernel_shape), **sliding)
+    are_sizes = all(isinstance(each, int) and each >= 0 for each in (*output_shape, *output_padding))
+    require(are_sizes, "output_shape and output_padding must be sizes")
     targets: Sequence[Dim | None] = output_shape[-rank:] or [None] * rank
     if auto_pad.startswith("SAME") and not output_shape:
         targets = [size * slide.stride for size, slide in zip(sizes, geometry)]

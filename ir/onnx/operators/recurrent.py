@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ir import ops
 from ir.errors import require
@@ -82,7 +83,8 @@ def recurrent(
 
 def _activations(site: Site, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     """Each function takes the next alpha and beta, if it has a use for them."""
-    supplies, functions = (iter(alphas), iter(betas)), []
+    supplies = iter(alphas), iter(betas)
+    functions: list[Any] = []
     for name in names:
         site.choice("an activation", name.lower(), _ACTIVATIONS)
         function, *defaults = _ACTIVATIONS[name.lower()]

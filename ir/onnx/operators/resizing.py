@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,8 @@ def resize(
         stretches = _by_scales(site, x, chosen, x.emitter.value(()) if scales is None else scales)
     crops = roi.cast(FLOAT).reshape(2, len(chosen)) if roi and transform == "tf_crop_and_resize" else None
     changes = [(i, each) for i, each in enumerate(stretches) if crops or each.repeats != 1]
+    if not changes:
+        return x
     # A picture lies channels last.
     order = (0, 2, 3, 1) if x.rank == 4 and all(each.axis > 1 for _, each in changes) else tuple(range(x.rank))
     result = x.transpose(*order).cast(x.dtype if mode == "nearest" else FLOAT)
@@ -106,7 +109,11 @@ def resize(
 def upsample(site: Site, x: Value, scales: Value | Sequence[float], *, mode: str = "nearest") -> Value:
     factors = scales if isinstance(scales, Value) else site.value(scales, FLOAT)
     mode = "linear" if mode == "bilinear" else mode
-    return resize(site, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    settings: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    if mode == "nearest" and factors.constant is not None:  # ONNX Runtime rounds up along an axis that shrinks
+        x = resize(site, x, None, factors.minimum(1), nearest_mode="ceil", **settings)
+        factors = factors.maximum(1)
+    return resize(site, x, None, factors, nearest_mode="floor", **settings)
 
 
 def _repeated(x: Value, repeats: dict[int, int]) -> Value:
