@@ -63,12 +63,7 @@ def tour():
 
 
 def as_bytes(outputs):
-    """Only the sign and the payload of a NaN are left to the CPU."""
-    plain = (
-        np.where(array != array, np.nan, array).astype(array.dtype) if array.dtype.kind == "f" else array
-        for array in outputs.values()
-    )
-    return {name: (array.shape, array.tobytes()) for name, array in zip(outputs, plain)}
+    return {name: (array.shape, array.tobytes()) for name, array in outputs.items()}
 
 
 @cache
@@ -78,10 +73,8 @@ def expected():
 
 
 def test_the_host_agrees_with_numpy():
-    meaning = interpret(*tour())
-    exact = [name for name in meaning if name != "attention"]
-    assert as_bytes({name: expected()[name] for name in exact}) == as_bytes({name: meaning[name] for name in exact})
-    np.testing.assert_allclose(expected()["attention"], meaning["attention"], rtol=1e-4)
+    for name, meaning in interpret(*tour()).items():
+        np.testing.assert_allclose(expected()[name], meaning, rtol=1e-4 * (name == "attention"), err_msg=name)
 
 
 @pytest.mark.parametrize("machine", [name for name in MACHINES if name not in ("zig", "neon-zig", "generic-clang")])

@@ -16,8 +16,8 @@
 #include "octavo.h"
 #include "simd/cpu.h"
 
-/* A wait spins for some microseconds, then offers its core to others for about half a millisecond, then sleeps. */
-enum { SPINS = 256, YIELDS = 2000 };
+/* A wait spins for tens of microseconds, offers its core to others for hundreds, and then sleeps. */
+enum { SPINS = 1024, YIELDS = 600 };
 enum { APART = 128 }; /* bytes between what different threads write: CPUs fetch cache lines in pairs */
 
 /* In round r, which is even, a part's state goes from r - 2 (free) to r - 1 (claimed) to r (done). */

@@ -6,7 +6,8 @@
 
 enum { PAIR_ROWS = 4, FLOAT_ROWS = 6 };
 
-#define PIN(v) __asm__("" : "+w"(v))
+/* The products are volatile assembly, which keeps their order: compilers would start them all early, and spill. */
+#define PRODUCT __asm__ volatile
 
 INLINE nf nf_splat(float x) { return (nf)vdupq_n_f32(x); }
 INLINE nf nf_fma(nf a, nf b, nf c) { return (nf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
@@ -33,11 +34,20 @@ INLINE vb vf_to_codes(vf x)
     return (vb)vuzp1q_u8((uint8x16_t)vuzp1q_u16(ints[0], ints[1]), (uint8x16_t)vuzp1q_u16(ints[2], ints[3]));
 }
 
+/* All lanes of x are equal. Multiplying by one of them spares the vector pipes a duplication. */
+#define float_add float_add
+INLINE nf float_add(nf sum, nf x, nf w)
+{
+    PRODUCT("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(w), "w"(x[0]));
+    return sum;
+}
+
 INLINE nu pair_add(nu sum, nu x, nu w)
 {
-    const int16x8_t a = (int16x8_t)x, b = (int16x8_t)w;
-    sum += (nu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
-    PIN(sum);
+    int32x4_t low, high;
+    PRODUCT("smull %0.4s, %2.4h, %3.4h\n\tsmull2 %1.4s, %2.8h, %3.8h" : "=&w"(low), "=w"(high) : "w"(x), "w"(w));
+    sum += (nu)vpaddq_s32(low, high);
+    PRODUCT("" : "+w"(sum));
     return sum;
 }
 

@@ -24,20 +24,20 @@ INLINE vb vf_to_codes(vf x) { return (vb)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32
 
 INLINE nu pair_add(nu sum, nu x, nu w)
 {
-    __m512i total = _mm512_dpwssd_epi32((__m512i)sum, (__m512i)w, (__m512i)x);
-    PIN(total);
-    return (nu)total;
+    sum = (nu)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)w, (__m512i)x);
+    PIN(sum);
+    return sum;
 }
 
 enum { CODE_FLIP = 0 };
-typedef __m512i run_sum;
+typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    sum = _mm512_dpbusd_epi32(sum, (__m512i)x, (__m512i)w);
+    sum = (nu)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
     PIN(sum);
     return sum;
 }
 
 INLINE run_sum run_start(nu x, nu w) { return run_add((run_sum){0}, x, w); }
-INLINE nu run_total(run_sum sum) { return (nu)sum; }
+INLINE nu run_total(run_sum sum) { return sum; }

@@ -8,20 +8,20 @@
 
 INLINE nu pair_add(nu sum, nu x, nu w)
 {
-    __m256i total = _mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
-    PIN(total);
-    return (nu)total;
+    sum = (nu)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
+    PIN(sum);
+    return sum;
 }
 
 enum { CODE_FLIP = 0 };
-typedef __m256i run_sum;
+typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    sum = _mm256_dpbusd_avx_epi32(sum, (__m256i)x, (__m256i)w);
+    sum = (nu)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
     PIN(sum);
     return sum;
 }
 
 INLINE run_sum run_start(nu x, nu w) { return run_add((run_sum){0}, x, w); }
-INLINE nu run_total(run_sum sum) { return (nu)sum; }
+INLINE nu run_total(run_sum sum) { return sum; }

@@ -10,14 +10,15 @@ typedef struct {
 
 INLINE run_sum run_start(nu x, nu w)
 {
-    const int8x16_t a = (int8x16_t)x, b = (int8x16_t)w;
-    return (run_sum){vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)};
+    run_sum sum;
+    PRODUCT("smull %0.8h, %2.8b, %3.8b\n\tsmull2 %1.8h, %2.16b, %3.16b" : "=&w"(sum.low), "=w"(sum.high) : "w"(x), "w"(w));
+    return sum;
 }
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    const int8x16_t a = (int8x16_t)x, b = (int8x16_t)w;
-    return (run_sum){vmlal_s8(sum.low, vget_low_s8(a), vget_low_s8(b)), vmlal_high_s8(sum.high, a, b)};
+    PRODUCT("smlal %0.8h, %2.8b, %3.8b\n\tsmlal2 %1.8h, %2.16b, %3.16b" : "+&w"(sum.low), "+w"(sum.high) : "w"(x), "w"(w));
+    return sum;
 }
 
 INLINE nu run_total(run_sum sum) { return (nu)vpaddlq_s16(vpaddq_s16(sum.low, sum.high)); }

@@ -5,6 +5,11 @@ enum { CODE_ROWS = 6 };
 
 typedef nu run_sum;
 
-INLINE run_sum run_add(run_sum sum, nu x, nu w) { return (nu)vdotq_s32((int32x4_t)sum, (int8x16_t)w, (int8x16_t)x); }
+INLINE run_sum run_add(run_sum sum, nu x, nu w)
+{
+    PRODUCT("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(w), "w"(((nf)x)[0]));
+    return sum;
+}
+
 INLINE run_sum run_start(nu x, nu w) { return run_add((nu){0}, x, w); }
 INLINE nu run_total(run_sum sum) { return sum; }
