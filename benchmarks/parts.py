@@ -20,9 +20,13 @@ SPIN_SECONDS = 0.1  # an engine's threads keep spinning for a while after its la
 
 
 def speed(bench: Workbench, engines: Sequence[Engine], threads: int, rounds: int, seconds: float) -> dict[str, float]:
-    """Milliseconds a call. The engines take turns, so that a busy moment of the machine does not single one out."""
     feeds = list(bench.feeds("validation", bench.model.timed))
     runners = {engine.name: engine.load(bench.prepare(engine), threads) for engine in engines}
+    return race(runners, feeds, threads, rounds, seconds)
+
+
+def race(runners: dict[str, Runner], feeds: list[Feed], threads: int, rounds: int, seconds: float) -> dict[str, float]:
+    """Milliseconds a call. The engines take turns, so that a busy moment of the machine does not single one out."""
     for run in runners.values():
         _call_seconds(run, feeds)  # the first calls allocate and pack
     turns: dict[str, list[float]] = {name: [] for name in runners}
