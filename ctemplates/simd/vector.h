@@ -16,6 +16,8 @@
 INLINE nu nu_splat(uint32_t x) { return (nu){0} + x; }
 INLINE nf nf_from_ints(ni x) { return __builtin_convertvector(x, nf); }
 INLINE nf nf_select(ni mask, nf a, nf b) { return (nf)((mask & (ni)a) | (~mask & (ni)b)); }
+/* Where clang sees that a NaN comes from a root, it drops the choice that would give it plain bits. */
+INLINE nf nf_hide(nf x) { __asm__("" : "+m"(x)); return x; }
 
 INLINE vf vf_splat(float x) { RETURN_PARTS(vf, nf_splat(x)); }
 INLINE vf vf_Add(vf a, vf b) { RETURN_PARTS(vf, a.part[i] + b.part[i]); }
@@ -27,7 +29,7 @@ INLINE vf vf_Min(vf a, vf b) { RETURN_PARTS(vf, nf_min(a.part[i], b.part[i])); }
 INLINE vf vf_Max(vf a, vf b) { RETURN_PARTS(vf, nf_max(a.part[i], b.part[i])); }
 INLINE vf vf_Neg(vf x) { RETURN_PARTS(vf, -x.part[i]); }
 INLINE vf vf_Abs(vf x) { RETURN_PARTS(vf, (nf)((ni)x.part[i] & INT32_MAX)); }
-INLINE vf vf_Sqrt(vf x) { RETURN_PARTS(vf, nf_sqrt(x.part[i])); }
+INLINE vf vf_Sqrt(vf x) { RETURN_PARTS(vf, nf_hide(nf_sqrt(x.part[i]))); }
 INLINE vf vf_Floor(vf x) { RETURN_PARTS(vf, nf_floor(x.part[i])); }
 INLINE vf vf_Round(vf x) { RETURN_PARTS(vf, nf_round(x.part[i])); }
 INLINE vf vf_ToExponent(vf x) { RETURN_PARTS(vf, (nf)((nu)x.part[i] << 23)); }
