@@ -51,9 +51,10 @@ def dense_sweep(seed):
 
 def winograd_sweep(seed):
     sweep = Sweep(seed)
-    for _ in range(8):
-        x, pads = picture(sweep, sweep.pick(32, 48, 80)), tuple(sweep.pick(0, 1, 1, 3) for _ in range(4))
-        sweep.expect_strided(convolve(sweep, sweep.rng, x, sweep.pick(32, 41, 64), 0, kernel=(3, 3), pads=pads))
+    for dtype, run in [("uint8", 0), ("uint8", 0), ("float32", None), ("float32", 0)] * 3:
+        x, pads = picture(sweep, sweep.pick(32, 48, 80), dtype), tuple(sweep.pick(0, 1, 1, 3) for _ in range(4))
+        y = convolve(sweep, sweep.rng, x, sweep.pick(32, 41, 64), run, kernel=(3, 3), pads=pads)
+        sweep.expect_strided(y, 0 if dtype == "uint8" else FLOAT_SUMS)
     return sweep
 
 
@@ -77,7 +78,7 @@ def depthwise_sweep(seed):
     ("make", "kernels"),
     [
         (dense_sweep, ["gemm float", "gemm int16", "gemm int8, runs"]),
-        (winograd_sweep, ["winograd"]),
+        (winograd_sweep, ["winograd int16", "winograd float"]),
         (depthwise_sweep, ["depthwise", "+ depthwise"]),
     ],
 )
@@ -98,7 +99,7 @@ def test_the_largest_sums_neither_saturate_nor_overflow():
         zero = np.zeros(channels, np.uint8)
         sweep.expect(sweep.emit(QConv(kernel=(side, side)), x, weights, np.ones(32), np.zeros(32), zero))
     sweep.check()
-    assert kernels_of(sweep).count("winograd") == 1
+    assert kernels_of(sweep).count("winograd int16") == 1
 
 
 def test_filters_may_be_computed_at_run_time():

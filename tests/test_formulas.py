@@ -42,7 +42,7 @@ BOUNDS = {
     "Erf": (erf, 3, 0),
     "Gelu": (gelu, 3, 1e-7),
     "GeluTanh": (lambda x: x * sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)), 3, 1e-7),
-    "QuickSilu": (lambda x: x * sigmoid(x), 2**24 / 5000, 1e-6),
+    "QuickSilu": (lambda x: x * sigmoid(x), 1, 6e-4),
     "QuickGelu": (gelu, 1, 5e-4),
     "Sign": (np.sign, 0, 0),
     "Fmod": (np.fmod, 0, 0),
@@ -66,7 +66,7 @@ BOUNDS = {
     "Atanh": (np.arctanh, 3, 0),
     "PlainNan": (lambda x: x, 0, 0),
 }
-LARGEST = {"Sin": 2**17, "Cos": 2**17, "Tan": 2**17, "QuickSilu": 1e28}  # of the finite inputs that a bound holds for
+LARGEST = {"Sin": 2**17, "Cos": 2**17, "Tan": 2**17}  # of the finite inputs that a bound holds for
 FINITE_ONLY = ("Gelu", "QuickGelu", "QuickSilu")  # for which the truth is infinity times zero
 FINITE_OPTIONS = ("Clip", "HardSigmoid")
 

@@ -5,7 +5,7 @@
 #include "kernels/step.h"
 
 typedef struct {
-    const int8_t *source;
+    const void *source;
     void *target;
     size_t panels, depth;
     const int32_t *offsets;

@@ -98,16 +98,15 @@ def gelu_tanh(x: Term) -> Term:
 
 @formula
 def quick_silu(x: Term) -> Term:
-    """Silu within one part in 5,000, for int8 models."""
-    capped = clip(x, -80, 80)
-    shifted = fma(capped, -LOG2_E, ROUNDER + EXPONENT_BIAS)
-    rest = fma(capped, -LOG2_E, (ROUNDER + EXPONENT_BIAS) - shifted)
-    return x / fma(polynomial(rest, 0.05500893, 0.24221096, 0.69328293, 1), to_exponent(shifted), 1)
+    """Silu within 0.0006, for int8 models: what Relu gets wrong is a bump, fitted by |x| over a fourth power."""
+    root = polynomial(abs(x), 0.0036146217, 0.04328279, 0.15653937, 1.1859062)
+    square = root * root
+    return relu(x) - abs(x) / (square * square)
 
 
 @formula
 def quick_gelu(x: Term) -> Term:
-    """Gelu within 0.0005, for int8 models: what Relu gets wrong is a bump, fitted by |x| times a fourth power."""
+    """Gelu within 0.0005, in the same way, but with no division."""
     capped = smaller(3.987922, abs(x))
     root = polynomial(capped, 0.012048621, -0.0511859, -0.17305267, 0.84301925)
     square = root * root

@@ -12,7 +12,7 @@ PANEL = 16  # the columns of a tile, and the lanes of a vector
 STREAM_BYTES = 6.0  # of weights a cycle, from beyond the core's own cache
 FINISH_CYCLES = 5.0  # to scale, activate and store one vector
 GATHER_BYTES = 12.0  # of patches a cycle
-WINOGRAD_INPUT_CYCLES, WINOGRAD_OUTPUT_CYCLES = 110.0, 150.0  # for one tile of 16 channels
+WINOGRAD_INPUT_CYCLES, WINOGRAD_OUTPUT_CYCLES = 100.0, 130.0  # for one tile: of 32 bytes a pixel, and of a panel
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,26 @@ class Layer:
         return _ceil(self.outputs, PANEL)
 
     @property
+    def winograd_tiles(self) -> int:
+        images, height, width = self.positions
+        return images * _ceil(height, 4) * _ceil(width, 4)
+
+    @property
     def merged_groups(self) -> int:
         """How many narrow groups share one panel, as a block-diagonal matrix."""
         room = PANEL * self.op.groups // max(1, self.outputs)
         return 1 if self.depthwise else max(n for n in range(1, max(1, room) + 1) if self.op.groups % n == 0)
 
     def float_cycles(self, target: Target = REFERENCE) -> float:
+        if self.prefers_float_winograd:
+            return self._winograd(self.depth // 9, target.float_cycles)
         return self._direct(self.depth * self.merged_groups, target.float_cycles)
+
+    @property
+    def prefers_float_winograd(self) -> bool:
+        """Its float sums round differently from direct ones, so the reference decides for every target."""
+        cycles = REFERENCE.float_cycles
+        return self._winograd(self.depth // 9, cycles) < self._direct(self.depth, cycles)
 
     def direct_cycles(self, run: int, target: Target = REFERENCE) -> float:
         """From codes, with weights that allow runs of this many steps; 0 stands for any weights."""
@@ -57,21 +70,22 @@ class Layer:
         return self._direct(steps, target.code_cycles + target.widen_cycles * _ceil(steps, run) / max(1, steps))
 
     def winograd_cycles(self, target: Target = REFERENCE) -> float:
-        """Infinite where F(4x4, 3x3) does not apply."""
-        op, channels = self.op, self.depth // 9
-        if (op.kernel, op.strides, op.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1) or channels % PANEL:
-            return float("inf")
-        images, height, width = self.positions
-        tiles, steps = images * _ceil(height, 4) * _ceil(width, 4), 36 * channels // 2
-        products = self.panels * steps * max(tiles * target.pair_cycles, 2 * 64 / STREAM_BYTES)
-        transforms = tiles * (channels / PANEL * WINOGRAD_INPUT_CYCLES + self.panels * WINOGRAD_OUTPUT_CYCLES)
-        return products + transforms + self.rows * self.panels * FINISH_CYCLES
+        """From codes. Infinite where F(4x4, 3x3) does not apply."""
+        return self._winograd(self.depth // 18, target.pair_cycles)
 
     def int8_cycles(self, run: int, target: Target = REFERENCE) -> float:
         """With the best kernel for these weights. Where the run makes no difference, narrowing gains nothing."""
         if self.depthwise:
             return self.float_cycles(target)
         return min(self.direct_cycles(run, target), self.winograd_cycles(target))
+
+    def _winograd(self, steps: int, step_cycles: float) -> float:
+        op = self.op
+        if (op.kernel, op.strides, op.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1) or self.depth % (9 * PANEL):
+            return float("inf")
+        products = self.panels * 36 * steps * max(self.winograd_tiles * step_cycles, 2 * 64 / STREAM_BYTES)
+        transforms = self.winograd_tiles * (steps / 8 * WINOGRAD_INPUT_CYCLES + self.panels * WINOGRAD_OUTPUT_CYCLES)
+        return products + transforms + self.rows * self.panels * FINISH_CYCLES
 
     def _direct(self, steps: int, step_cycles: float) -> float:
         groups = 1 if self.depthwise else self.op.groups // self.merged_groups

@@ -25,7 +25,7 @@ def convolution(step: Step, node: Node, op: Convolution) -> None:
     if filters.layer.depthwise:
         return _depthwise(step, filters)
     run = longest_safe_run(filters.matrix) if filters.reads_codes else 0
-    if filters.reads_codes and _prefers_winograd(step, filters, run):
+    if _prefers_winograd(step, filters, run):
         return _winograd(step, filters)
     product = Product(step, step.group, filters, run)
     step.reserve_scratch(product.scratch_bytes(product.block_rows + TILE_MULTIPLE))
@@ -103,12 +103,14 @@ def _feature_map(step: Step, filters: Filters, in_memory: bool = True) -> Value:
     if filters.reads_codes:
         padding = step.at(node.inputs[4])
     elif not filters.layer.depthwise:
-        padding = step.store(np.zeros(highest(source.channels) if any(op.pads) else 0, source.dtype))
+        padding = step.store(np.zeros(0 if op.is_pointwise else highest(source.channels), source.dtype))
     data = step.at(node.inputs[0]) if in_memory else None
     return [data, step.stride(node.inputs[0]) * source.dtype.itemsize, images, y, x, padding]
 
 
 def _prefers_winograd(step: Step, filters: Filters, run: int) -> bool:
+    if not filters.reads_codes:
+        return filters.values is not None and filters.layer.prefers_float_winograd
     if filters.layer.winograd_cycles(step.target) >= filters.layer.direct_cycles(run, step.target):
         return False
     positive = np.maximum(filters.matrix, 0).sum(1, np.int64)
@@ -116,15 +118,19 @@ def _prefers_winograd(step: Step, filters: Filters, run: int) -> bool:
 
 
 def _winograd(step: Step, filters: Filters) -> None:
-    channels, (images, height, width) = filters.depth // 9, filters.layer.positions
-    tiles = images * -(-height // 4) * -(-width // 4)
-    block = min(max(1, tiles), max(18, FAR_BYTES // (72 * channels) // 6 * 6))
-    step.reserve_scratch(36 * (block * channels * 2 + 192) + 37 * block * 64)
-    weights = filters.repacked("winograd_weights", filters.panels * 36 * channels * PANEL * 2, "winograd")
-    offsets = filters.offsets
+    layer, channels = filters.layer, filters.depth // 9
+    tile_bytes = 36 * channels * (2 if filters.reads_codes else 4)
+    block = min(max(1, layer.winograd_tiles), max(18, FAR_BYTES // tile_bytes // 6 * 6))
+    step.reserve_scratch(block * (tile_bytes + 37 * 64) + 36 * 192)
+    size = filters.panels * PANEL * tile_bytes
+    if filters.reads_codes:
+        weights, offsets = filters.repacked("winograd_pairs", size, "winograd"), filters.offsets
+    else:
+        weights, offsets = filters.repacked("winograd_floats", size, "winograd", source=filters.as_floats()), None
     step.call(
         "winograd",
-        work=filters.layer.winograd_cycles(step.target),
+        work=layer.winograd_cycles(step.target),
+        label="winograd int16" if filters.reads_codes else "winograd float",
         weights=weights,
         offsets=offsets,
         input=_feature_map(step, filters),

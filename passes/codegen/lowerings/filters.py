@@ -62,10 +62,10 @@ class Filters:
         sums = np.einsum("gotc,gc->go", filters, zeros, dtype=np.int32)
         return self.step.store(self._in_panels(-sums.reshape(-1, 1)))
 
-    def repacked(self, kernel: str, size: int, file: str = "packing", offsets: Address | None = None) -> Address:
-        """Another form of the int8 panels, made when the model is loaded."""
-        shape = {"panels": self.panels, "depth": self.depth}
-        return self.step.prepare(kernel, size, file=file, source=self.as_int8, offsets=offsets, **shape)
+    def repacked(self, kernel: str, size: int, file: str = "packing", **addresses: Address) -> Address:
+        """Another form of the panels, by default the int8 ones, made when the model is loaded."""
+        addresses = addresses if "source" in addresses else {"source": self.as_int8, **addresses}
+        return self.step.prepare(kernel, size, file=file, panels=self.panels, depth=self.depth, **addresses)
 
     def _in_panels(self, rows: Array) -> Array:
         grouped = rows.reshape(self.groups, self.outputs, rows.shape[1])
