@@ -121,7 +121,7 @@ class Calibration(Section):
     """Use at most this many samples."""
     method: Literal["auto", "minmax", "percentile", "kl", "admm", "ema"] = "auto"
     """How observed values become ranges."""
-    percentile: float = Field(99.5, gt=0, le=100)
+    percentile: float = Field(default=99.5, gt=0, le=100)
     """For the method `percentile`: the share of samples whose extremes a range covers."""
 
 
@@ -152,9 +152,9 @@ class Quantization(Section):
     """`auto` gives each channel of an activation its own scale where that helps; `tensor` never does."""
     symmetric: bool = False
     """Centre each activation range on zero. The methods `kl` and `admm` always do."""
-    activation_clamp: int | None = Field(None, ge=1, le=127)
+    activation_clamp: int | None = Field(default=None, ge=1, le=127)
     """Use only the codes within this distance of 128. By default all 256 are used."""
-    weight_clamp: int = Field(127, ge=1, le=127)
+    weight_clamp: int = Field(default=127, ge=1, le=127)
     """The largest magnitude of a quantized weight."""
     narrow_sums: bool = True
     """Choose weights that can be summed in 16 bits. `false` gives up AVX2 speed for about 1 dB."""
@@ -171,7 +171,7 @@ class Validation(Section):
     """A text file with `file class`, or only `class`, on each line."""
     metric: Code = None
     """`file.py:function`: a score of your own, higher being better, which takes the place of top-1 accuracy."""
-    max_drop: float | None = Field(None, ge=0)
+    max_drop: float | None = Field(default=None, ge=0)
     """A budget: the most that top-1 accuracy, in points, or the metric may fall below that of float."""
     min_db: float | None = None
     """A budget: the least signal-to-noise ratio of each output against float."""
@@ -217,7 +217,7 @@ class Config(Section):
     """The instruction set. A list makes one library that chooses when it is loaded."""
     compiler: Annotated[str, Field(pattern=r"\S"), AfterValidator(_command)] | None = None
     """The C compiler's command, or `zig`. By default `$CC`, then `cc`."""
-    prefix: str = Field("model", pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
+    prefix: str = Field(default="model", pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
     """The start of every C symbol, so that several models can link into one program."""
     calibration: Calibration = Calibration()
     """The samples that ranges and weights are chosen from."""

@@ -3,12 +3,11 @@
 import os
 import typing
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
@@ -59,7 +58,7 @@ def _parse(text: str, file: Path) -> tuple[Any, Node]:
         raise UserError(f"the config is not valid YAML: {problem}", place=place, cure=cure) from None
 
 
-def _explain(errors: list[ErrorDetails], tree: Node, file: Path) -> UserError:
+def _explain(errors: Sequence[Mapping[str, Any]], tree: Node, file: Path) -> UserError:
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")  # a misspelt key is also a missing one
     keys, line = _locate(tree, error["loc"])
     place, key = f"{file}:{line}", ".".join(part for part in keys if isinstance(part, str))
@@ -89,7 +88,7 @@ def _locate(node: Node, location: Sequence[int | str]) -> tuple[list[int | str],
     return keys, line + 1
 
 
-def _reason(error: ErrorDetails) -> str:
+def _reason(error: Mapping[str, Any]) -> str:
     plainer = {
         "model_type": "it must hold `key: value` settings",
         "dict_type": "it must hold `name: value` pairs",

@@ -26,9 +26,11 @@ class Materials:
         self._model_hash = hash_file(self._model_file) if self._model_file else _hash_proto(self._model)
         self._model_data = external_files(self._model)
         self._locked = locked_graph(self._model)
-        context.given = "locked" if self._locked else "quantized" if is_quantized(self._model) else "float"
+        calibration = config.calibration.data if samples is None else samples
+        came_quantized = is_quantized(self._model, has_samples=calibration is not None)
+        context.given = "locked" if self._locked else "quantized" if came_quantized else "float"
         self._slots = [] if self._locked else make_slots(model_inputs(self._model), config.shapes)
-        self._sources = {} if self._locked else self._open(config.calibration.data if samples is None else samples)
+        self._sources = {} if self._locked else self._open(calibration)
         self._loaded: dict[str, Loaded] = {}
         self._load([role for role, source in self._sources.items() if not source.files])  # code: only its results tell
 
@@ -115,7 +117,9 @@ def _hash_code(code: Any) -> str | None:
     return hash_file(file) if (file := plugins.file_of(code)) else None
 
 
-def is_quantized(model: onnx.ModelProto) -> bool:
+def is_quantized(model: onnx.ModelProto, has_samples: bool = False) -> bool:
+    """If only its weights are, samples are taken as the wish to quantize the rest."""
     nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
-    marks = ("QLinear", "uantizeLinear", "DynamicQuantize", "QGemm", "MatMulInteger", "ConvInteger")
-    return any(mark in node.op_type for node in nodes for mark in marks)
+    marks = ["QLinear", "QuantizeLinear", "DynamicQuantize", "QGemm", "MatMulInteger", "ConvInteger"]
+    marks += [] if has_samples else ["DequantizeLinear"]
+    return any(node.op_type.startswith(tuple(marks)) for node in nodes)

@@ -1,15 +1,14 @@
 """Arrays from files: .npy, .npz, text and ONNX tensors."""
 
-import json
 import math
 import re
-import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import onnx
@@ -20,7 +19,18 @@ from passes.context import Sample
 from passes.samples.slots import Slot, only_slot, require_inputs
 from passes.text import read_text
 
-_DAMAGE = (OSError, ValueError, TypeError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, DecodeError)
+_DAMAGE = (
+    OSError,
+    ValueError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    BadZipFile,
+    zlib.error,
+    DecodeError,
+)
 
 
 @contextmanager
@@ -68,7 +78,7 @@ def _stored_arrays(path: Path, slots: Sequence[Slot]) -> Iterator[dict[str, Stor
         if path.suffix.lower() == ".npy":
             streams = {only_slot(slots, "a .npy file", str(path)).name: stack.enter_context(path.open("rb"))}
         else:
-            archive = stack.enter_context(zipfile.ZipFile(path))
+            archive = stack.enter_context(ZipFile(path))
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             require_inputs(slots, list(members), str(path))
             streams = {slot.name: stack.enter_context(archive.open(members[slot.name])) for slot in slots}
@@ -109,12 +119,14 @@ def read_numbers(path: Path, slot: Slot) -> Array:
     """Numbers between white space or commas, in the input's shape."""
     numbers: list[float] = []
     for index, line in enumerate(read_text(path).splitlines(), 1):
-        for word in line.partition("#")[0].replace(",", " ").split():
+        if not (line := line.strip().rstrip(", \t")) or line.startswith("# "):  # as np.savetxt writes a header
+            continue
+        for word in re.split(r"\s*,\s*|\s+", line):
             try:
                 numbers.append(int(word) if re.fullmatch(r"[-+]?\d{1,19}", word) else float(word))
             except ValueError:
                 cure = "Write only numbers, with white space or commas between them."
-                raise UserError(f"{json.dumps(word[:40])} is no number", place=f"{path}:{index}", cure=cure) from None
+                raise UserError(f"{word[:40]!r} is no number", place=f"{path}:{index}", cure=cure) from None
     return np.reshape(numbers, _shape_of(len(numbers), slot, str(path)))
 
 

@@ -45,7 +45,8 @@ def _aliases(file: str) -> list[str]:
 
 
 def _by_name(entries: Sequence[tuple[str, int]], names: Sequence[str], place: str) -> list[int]:
-    exact, loose = defaultdict(set), defaultdict(set)
+    exact: dict[str, set[int]] = defaultdict(set)
+    loose: dict[str, set[int]] = defaultdict(set)
     for file, label in entries:
         for index, alias in enumerate(_aliases(file)):
             (loose if index else exact)[alias].add(label)

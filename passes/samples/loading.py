@@ -99,7 +99,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
 def _holds_pixels(entry: Entry, picture: PictureInput) -> bool:
     """With `image.embed`, arrays may be pixels, or else what the model itself takes."""
     array = entry.values.get(picture.slot.name) if isinstance(entry.values, Mapping) else entry.values
-    return getattr(array, "dtype", None) == np.uint8 and np.shape(array)[-1:] == (picture.channels,)
+    return isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.shape[-1:] == (picture.channels,)
 
 
 def _rows_to_a_batch(slots: Sequence[Slot], sample: Sample, place: str) -> int:

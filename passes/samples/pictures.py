@@ -44,7 +44,12 @@ class PictureInput:
 
     @cached_property
     def channels(self) -> int:
-        return self._axis("c").size or (1 if self.settings.color == "gray" else 3)
+        channels = self._axis("c").size or (1 if self.settings.color == "gray" else 3)
+        for key in ("mean", "std"):
+            if (count := len(getattr(self.settings, key))) not in (1, channels):
+                cause = f"it has {count} numbers, but the pictures have {channels} channels"
+                raise UserError(cause, place=f"image.{key}", cure="Give one number, or one for each channel.")
+        return channels
 
     @cached_property
     def pixel_slot(self) -> Slot:
@@ -52,13 +57,9 @@ class PictureInput:
 
     @cached_property
     def affine(self) -> tuple[Array, Array]:
-        """For each channel, the gain and the offset that normalise a pixel. An integer input takes pixels as they are."""
+        """The gain and the offset of each channel. An integer input takes pixels as they are."""
         if self.slot.dtype.kind != "f":
             return np.ones(self.channels, FLOAT), np.zeros(self.channels, FLOAT)
-        for key in ("mean", "std"):
-            if (count := len(getattr(self.settings, key))) not in (1, self.channels):
-                cause = f"it has {count} numbers, but the pictures have {self.channels} channels"
-                raise UserError(cause, place=f"image.{key}", cure="Give one number, or one for each channel.")
         mean, std = (np.broadcast_to(each, self.channels) for each in (self.settings.mean, self.settings.std))
         return (self.settings.scale / std).astype(FLOAT), (-mean / std).astype(FLOAT)
 

@@ -1,0 +1,4 @@
+model: build/margin.onnx
+output: build/margin
+calibration: {data: ../digits/calibration.npz}
+plugins: [margin.py]
