@@ -1,4 +1,5 @@
 #include "kernels/packing.h"
+#include "kernels/copy.h"
 #include "kernels/panels.h"
 
 void KERNEL(weights_as_floats)(const repacking *a, const worker *self)
@@ -34,12 +35,16 @@ void KERNEL(flipped_offsets)(const repacking *a, const worker *self)
 
 void KERNEL(pack_columns)(float *panel, const float *source, size_t stride, size_t columns, size_t depth)
 {
-    if (columns < LANES)
-        fill_bytes(panel, 0, depth * sizeof(vf));
-    for (size_t first = 0; first < depth; first += 64)
+    size_t k = 0;
+    for (; columns == LANES && k + 4 <= depth; k += 4)
+        UNROLLED for (size_t column = 0; column < LANES; column += 4)
+            transpose_block((uint8_t *)(panel + k * LANES + column), sizeof(vf), (const uint8_t *)(source + column * stride + k),
+                            (ptrdiff_t)(stride * sizeof(float)), sizeof(float), 4, 4);
+    for (; k < depth; k++) {
+        vf_store(panel + k * LANES, vf_splat(0));
         for (size_t column = 0; column < columns; column++)
-            for (size_t k = first, end = size_min(depth, first + 64); k < end; k++)
-                panel[k * LANES + column] = source[column * stride + k];
+            panel[k * LANES + column] = source[column * stride + k];
+    }
 }
 
 void KERNEL(pack_steps)(float *panel, const float *source, size_t stride, size_t columns, size_t depth)
