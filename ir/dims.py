@@ -77,6 +77,11 @@ class Expr:
         return other - other // self * self
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Kept, because terms are sorted by it."""
         return render(self, lambda symbol: symbol.name)
 
     @cached_property
