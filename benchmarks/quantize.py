@@ -17,7 +17,9 @@ import numpy as np
 def with_onnxruntime(engine: str, model: Path, samples: list[Path], folder: Path) -> float:
     from onnxruntime import InferenceSession, quantization
 
-    result, settings = folder / "model.onnx", {"per_channel": True, "reduce_range": engine.endswith("-reduced")}
+    result = folder / "model.onnx"
+    # With scales per channel and the full range, the dynamic form's sums saturate on AVX2 and ruin the result.
+    settings = {"per_channel": engine != "ort-dynamic", "reduce_range": engine.endswith("-reduced")}
 
     def quantize(source: Path) -> None:
         if engine.startswith("ort-dynamic"):
