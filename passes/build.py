@@ -22,7 +22,7 @@ from passes.config_file import load_config
 from passes.context import Context
 from passes.manager import Entry, arrange, position
 from passes.materials import Materials
-from passes.sequence import BUILT_IN, CODEGEN, INSTRUMENT
+from passes.sequence import BUILT_IN, CODEGEN
 from passes.snapshots import Snapshot
 
 _CODEGEN_SETTINGS = ("target", "prefix")
@@ -131,7 +131,7 @@ class Build:
             if entry.origin and context.given == "locked" and not is_written:
                 context.log.warning("the pass %r is left out: a quantized.onnx has been through its passes", entry.name)
             elif entry.applies(context):
-                if entry is INSTRUMENT:
+                if entry.name == "instrument" and not entry.origin:
                     context.reference = graph
                 result = self._run(entry, graph)
                 if not is_written:

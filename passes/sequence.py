@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from ir import Graph
 from ir.onnx.export import save_onnx
 from passes.bundle import Codegen
-from passes.calibration import Calibrate, FoldRanges, Instrument
 from passes.context import Context
 from passes.manager import Entry
 from passes.samples import EmbedImage
@@ -33,14 +32,11 @@ def _quantizes(context: Context) -> bool:
     return context.quantizes
 
 
-INSTRUMENT, CODEGEN = Entry(Instrument(), _quantizes), Entry(Codegen())
+CODEGEN = Entry(Codegen())
 BUILT_IN = (
     Entry(EmbedImage(), _embeds),
     Entry(InferShapes(), _is_open),
     *(Entry(simplification(), _is_open, optional=True) for simplification in SIMPLIFICATIONS),
-    INSTRUMENT,
-    Entry(Calibrate(), _quantizes),
-    Entry(FoldRanges(), _quantizes),
     CODEGEN,
     Entry(ExportOnnx(), optional=True),
 )
