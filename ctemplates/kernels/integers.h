@@ -4,6 +4,13 @@
 
 #include "kernels/step.h"
 
+enum { BATCH = 32 };
+#ifdef __clang__
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 #define IS_SIGNED(type) ((type)-1 < (type)1)
 #define IS_MINUS_ONE(type, b) (IS_SIGNED(type) && (b) == (type)-1) /* the lowest number over -1 traps */
 #define WRAPPED(type, a, operator, b) ((type)((uint64_t)(a) operator(uint64_t)(b)))
@@ -29,34 +36,40 @@
 #define INT_ShiftRight(type, a, b) \
     ((type)((uint64_t)(b) < 8 * sizeof(type) ? (a) >> (b) : IS_SIGNED(type) ? (a) >> (8 * sizeof(type) - 1) : 0))
 
-#define SATURATED(type, x, low, high) \
-    ((x) != (x) ? (type)0 : (x) <= (double)(low) ? (type)(low) : (x) >= (double)(high) ? (type)(high) : (type)(x))
+/* The first value beyond `high` is a power of two, which `real` holds exactly. */
+#define SATURATED(type, real, x, low, high) \
+    ((x) >= (real)((high) / 2 + 1) * 2 ? (type)(high) : (type)((x) > (real)(low) ? (x) : (x) == (x) ? (real)(low) : 0))
 
 /* float16 is handled as its bits, since not every compiler has the type. */
 typedef union {
-    double real;
-    uint64_t bits;
-} double_bits;
+    float real;
+    uint32_t bits;
+} float_bits;
 
-INLINE double from_half(uint16_t half)
+INLINE float from_half(uint16_t half)
 {
-    const unsigned exponent = half >> 10 & 31, fraction = half & 1023u;
-    double_bits magnitude = {.bits = (uint64_t)(exponent == 31 ? 2047 : exponent + 1008) << 52 | (uint64_t)fraction << 42};
-    if (exponent == 0)
-        magnitude.real = fraction * 0x1p-24;
-    return half >> 15 ? -magnitude.real : magnitude.real;
+    const uint32_t magnitude = half & 0x7FFFu, rebiased = (magnitude << 13) + (112u << 23);
+    const uint32_t tiny = (float_bits){(float)(int32_t)magnitude * 0x1p-24f}.bits;
+    const uint32_t bits = magnitude < 0x400 ? tiny : magnitude < 0x7C00 ? rebiased : rebiased + (112u << 23);
+    return (float_bits){.bits = bits | (half & 0x8000u) << 16}.real;
 }
 
-INLINE uint16_t to_half(double x)
+INLINE uint16_t to_half(float x)
 {
-    const unsigned sign = (unsigned)((double_bits){x}.bits >> 48) & 0x8000;
-    const double magnitude = sign ? -x : x;
-    if (!(magnitude < 65520))
-        return (uint16_t)(x != x ? 0x7E00 : sign | 0x7C00);
-    /* Adding a power of two whose last place is the half's rounds the significand into the lowest bits. */
-    const uint64_t exponent = (double_bits){magnitude < 0x1p-14 ? 0x1p-14 : magnitude}.bits >> 52;
-    const double_bits sum = {magnitude + (double_bits){.bits = (exponent + 42) << 52}.real};
-    return (uint16_t)(sign | (((exponent - 1009) << 10) + (sum.bits & 0xFFF)));
+    const uint32_t bits = (float_bits){x}.bits, magnitude = bits & 0x7FFFFFFF;
+    /* The last place of 0.5 is that of a subnormal half, so adding it rounds one into the lowest bits. */
+    const uint32_t tiny = (float_bits){(float_bits){.bits = magnitude}.real + 0.5f}.bits & 0x7FF;
+    const uint32_t normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+    const uint32_t finite = magnitude < 113u << 23 ? tiny : normal < 0x7C00 ? normal : 0x7C00;
+    return (uint16_t)(magnitude > 0x7F800000 ? 0x7E00 : (bits >> 16 & 0x8000) | finite);
+}
+
+/* Rounds to an odd significand unless it is exact, so that rounding again to a half is still right. */
+INLINE float to_odd_float(double x)
+{
+    const float_bits nearest = {(float)x};
+    const uint32_t inexact = (double)nearest.real != x, beyond = __builtin_fabs(nearest.real) > __builtin_fabs(x);
+    return (float_bits){.bits = (nearest.bits - beyond) | inexact}.real;
 }
 
 #endif

@@ -16,8 +16,8 @@ from runtime import usable_cores
 
 # Without contraction, a multiply and an add are fused only where the source says so: on every target alike.
 FLAGS = (
-    *("-std=c11", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"),
-    *("-fno-stack-protector", "-fPIC", "-fvisibility=hidden", "-Wno-psabi", "-I."),
+    *("-std=c11", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *("-fno-strict-aliasing", "-fno-stack-protector", "-fPIC", "-fvisibility=hidden", "-Wno-psabi", "-I."),
 )
 INSTALL = (
     "Install a C compiler: `apt install gcc`, `dnf install gcc`, or on macOS `xcode-select --install`.\n"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ir import Graph, Node
-from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, Quantize, Softmax
+from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, Softmax
 from ir.tensors import BOOL, CODE, FLOAT
 
 HEADS = (Convolution, MatMul, Normalize, Softmax)  # their kernels end in a stage
@@ -42,7 +42,7 @@ def is_vector(graph: Graph, node: Node) -> bool:
     dtypes = [graph.types[name].dtype for name in (*node.inputs, node.output)]
     if isinstance(node.op, Cast):
         return dtypes in ([CODE, FLOAT], [BOOL, FLOAT], [FLOAT, BOOL])
-    return isinstance(node.op, (*HEADS, Quantize, Dequantize)) or all(dtype in (FLOAT, BOOL) for dtype in dtypes)
+    return FLOAT in dtypes
 
 
 def fuse(graph: Graph) -> list[Group]:

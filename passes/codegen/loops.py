@@ -62,7 +62,10 @@ class Loop:
             return self._loads(lambda access: access.by_column, lanes) + self._body(lanes)
 
         if not self.vector:
-            return _block("for (size_t c = 0; c < columns; c++)", body(""))
+            # A loop of fixed length is one that compilers vectorise by themselves.
+            fixed = _block("INDEPENDENT for (size_t k = 0, c = done; k < BATCH; k++, c++)", body(""))
+            whole = ["size_t done = 0;", *_block("for (; done + BATCH <= columns; done += BATCH)", fixed)]
+            return whole + _block("for (size_t c = done; c < columns; c++)", body(""))
         whole = ["size_t c = 0;", *_block("for (; c + LANES <= columns; c += LANES)", body("LANES"))]
         return whole + (_block("if (c < columns)", body(tail)) if (tail := self._tail("columns - c")) else [])
 

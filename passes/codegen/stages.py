@@ -99,8 +99,6 @@ class Stage:
             return f"vf_Mul(vf_Sub({first}, {others[1]}), {others[0]})"
         if isinstance(node.op, Cast):
             return first if dtype == CODE else f"vf_{'from' if dtype == BOOL else 'to'}_bool({first})"
-        if dtype == BOOL and node.kind in ("Equal", "Less", "LessOrEqual"):
-            first, others = f"vf_from_bool({first})", [f"vf_from_bool({others[0]})"]
         return f"vf_{node.kind}({', '.join([first, *others])})"
 
     def _quantize(self, node: Node) -> str:
@@ -126,15 +124,16 @@ class Stage:
         operands = list(map(self.value, node.inputs))
         source, target = self.step.type(node.inputs[-1]).dtype, self.step.type(node.output).dtype
         if isinstance(node.op, Map):
-            return f"INT_{node.kind}({c_type(source)}, {', '.join(operands)})"
+            return f"INT_{node.kind}({c_type(source)}, {', '.join(operands)})" + " & 1" * (source == BOOL)
         x = f"from_half({operands[0]})" if source == np.float16 else operands[0]
         if target == BOOL:
             return f"{x} != 0"
         if target == np.float16:
-            return f"to_half((double){x})"
+            return f"to_half({'to_odd_float' if source == np.float64 else '(float)'}({x}))"
         if source.kind == "f" and target.kind != "f":
-            limit = target.name.upper()
-            return f"SATURATED({c_type(target)}, {x}, {f'{limit}_MIN' if target.kind == 'i' else 0}, {limit}_MAX)"
+            real, name = "double" if source == np.float64 else "float", target.name.upper()
+            low = f"{name}_MIN" if target.kind == "i" else 0
+            return f"SATURATED({c_type(target)}, {real}, {x}, {low}, {name}_MAX)"
         return f"({c_type(target)}){x}"
 
 
