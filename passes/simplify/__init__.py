@@ -7,6 +7,7 @@ from passes.simplify.identities import RemoveIdentities
 from passes.simplify.layout import ChooseLayouts
 from passes.simplify.norms import RecognizeNorms
 from passes.simplify.shapes import InferShapes
+from passes.simplify.shortcuts import TakeShortcuts
 from passes.simplify.trimming import TrimWork
 
 # In order, after InferShapes. Each may be left out.
@@ -18,4 +19,5 @@ SIMPLIFICATIONS = (
     RecognizeAttention,
     FoldArithmetic,
     TrimWork,
+    TakeShortcuts,
 )

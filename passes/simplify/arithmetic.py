@@ -199,7 +199,7 @@ def _unless_fragile(fragile: set[str], rule: Rule, builder: Builder, node: Node)
 
 
 def _fragile_tensors(graph: Graph) -> set[str]:
-    """Those that must keep their last bit, as in floor(x / 7). Long sums round differently anyway, and end the trail."""
+    """Those that must keep their last bit, as in floor(x / 7). Long sums are inexact anyway, and end the trail."""
     fragile: set[str] = set()
     for node in reversed(graph.nodes):
         steps = node.kind in STEPS or (isinstance(node.op, Cast) and graph.types[node.output].dtype.kind != "f")

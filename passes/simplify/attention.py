@@ -10,7 +10,7 @@ from ir.ops import Attention, Expand, Reduce, Transpose
 from passes.context import Context
 from passes.simplify.identities import unexpanded
 from passes.simplify.layout import choose_layouts
-from passes.simplify.matching import both_ways, padded, peel_gain, private_producer, result_of, scalar
+from passes.simplify.matching import both_ways, padded, peel_gain, private_producer, scalar
 from passes.simplify.views import View, before_reshape, ratio, reshape, transpose
 
 MOST_STEPS = 8  # between the scores and the Softmax
@@ -48,12 +48,10 @@ def attention(builder: Builder, node: Node) -> str | None:
     rank = builder.types[weights].rank
     swap = (*range(rank - 2), rank - 1, rank - 2)
     turned = private_producer(builder, values)
-    if turned and turned.op == Transpose(swap):  # v' p' is (p v)'
+    if turned and turned.op == Transpose(swap) and builder.producer(turned.inputs[0], "Softmax"):  # v' p' is (p v)'
         result = _attend(builder, turned.inputs[0], transpose(builder, weights, swap))
-        if result:
-            return transpose(builder, result, swap)
-    result = _attend(builder, weights, values)
-    return result and reshape(builder, result, result_of(builder, node).shape)
+        return result and transpose(builder, result, swap)
+    return _attend(builder, weights, values)
 
 
 def _attend(builder: Builder, weights: str, values: str) -> str | None:
@@ -65,7 +63,7 @@ def _attend(builder: Builder, weights: str, values: str) -> str | None:
     scores, steps = traced
     if not _is_additive(steps):
         return None
-    batch, heads = _batch_and_heads(builder, scores.inputs[0], [shape, *(step.shape for step in steps)])
+    batch, heads = _batch_and_heads(builder, values, [shape, *(step.shape for step in steps)])
 
     def split(tensor: str, order: tuple[int, ...]) -> str:
         return transpose(builder, reshape(builder, tensor, (batch, heads, *builder.shape(tensor)[-2:])), order)
@@ -168,11 +166,11 @@ def _by_head(builder: Builder, operand: str, scores: Shape, batch: Dim, heads: D
     return reshape(builder, least, padded(builder.shape(least), 4))
 
 
-def _batch_and_heads(builder: Builder, queries: str, shapes: list[Shape]) -> tuple[Dim, Dim]:
+def _batch_and_heads(builder: Builder, values: str, shapes: list[Shape]) -> tuple[Dim, Dim]:
     """Where heads are folded into the batch, they are the part of it that lies within a token in memory."""
     widest = max(shapes, key=len)
     count, heads = product(widest[:-2]), widest[-3] if len(widest) > 3 else 1
-    if len(widest) == 3 and (axes := View.of(builder, queries).axes()) and len(axes) == 3:
+    if len(widest) == 3 and (axes := View.of(builder, values).axes()) and len(axes) == 3:
         outer, tokens, _ = axes
         inner = [digit for digit in outer if tokens and digit.place > tokens[-1].place]
         heads = inner[-1].size if inner else 1

@@ -8,11 +8,13 @@ import numpy as np
 from ir import Builder, Graph, Node, rewrite
 from ir.dims import lowest
 from ir.ops import ELEMENTWISE, Cast, Concat, Dequantize, Expand, Gather, Map, Pad, Quantize, Slice
+from ir.ops.base import numbers
 from ir.tensors import BOOL, CODE
 from passes.context import Context
-from passes.simplify.matching import both_ways, result_of, scalar
+from passes.simplify.matching import both_ways, private_producer, result_of, scalar
 from passes.simplify.views import before_reshape, merge_views
 
+MOST_PARTS = 32  # of a Concat that is merged into the next; this keeps a long chain of them linear
 SMALL_BYTES = 1 << 14  # constants up to this size are compared by value; larger ones are weights, and by name
 
 
@@ -21,8 +23,10 @@ class RemoveIdentities:
     """Drop what changes nothing, leave broadcasting to the last moment, and compute each value once."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        graph = rewrite(graph, gather_as_slice, delay_broadcast)
-        return tidy(rewrite(graph, merge_views, drop_movement, merge_slices, drop_neutral, drop_requantization))
+        graph = rewrite(graph, drop_empty, merge_views, gather_as_slice, drop_neutral, delay_broadcast)
+        return tidy(
+            rewrite(graph, merge_views, drop_movement, merge_slices, merge_concats, drop_neutral, drop_requantization)
+        )
 
 
 def tidy(graph: Graph) -> Graph:
@@ -100,6 +104,12 @@ def _decided(builder: Builder, node: Node, operands: list[str]) -> str | None:
     return None
 
 
+def drop_empty(builder: Builder, node: Node) -> str | None:
+    result = result_of(builder, node)
+    empty = result.is_static and result.size == 0
+    return builder.constant(np.zeros(numbers(result.shape)), result.dtype) if empty else None
+
+
 def drop_movement(builder: Builder, node: Node) -> str | None:
     """Movement that leaves every element where it was."""
     match node.op:
@@ -130,6 +140,16 @@ def merge_slices(builder: Builder, node: Node) -> str | None:
                 return builder.slice(part, op.axis, start, op.count, op.step)
             start -= size
     return None
+
+
+def merge_concats(builder: Builder, node: Node) -> str | None:
+    if not isinstance(node.op, Concat):
+        return None
+    parts: list[str] = []
+    for name in node.inputs:
+        inner = private_producer(builder, name)
+        parts += inner.inputs if inner and inner.op == node.op and len(inner.inputs) < MOST_PARTS else [name]
+    return builder.emit(node.op, *parts) if len(parts) > len(node.inputs) else None
 
 
 NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Max": -np.inf, "Min": np.inf}

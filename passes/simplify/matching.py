@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ir import Builder, Node, Shape, TensorType
+from ir.ops import ELEMENTWISE, Convolution, Normalize, Op, Softmax
 from ir.tensors import FLOAT
 
 TOLERANCE = 2e-5  # models spell 1/6 and sqrt(2) to five digits or more
@@ -17,6 +18,17 @@ def result_of(builder: Builder, node: Node) -> TensorType:
 def private_producer(builder: Builder, tensor: str, *kinds: str) -> Node | None:
     """The producer of a tensor that has one reader, which may therefore take over its work."""
     return builder.producer(tensor, *kinds) if builder.uses[tensor] == 1 else None
+
+
+def works_on_rows(op: Op) -> bool:
+    """Whether each row of the result comes from the same row of the first input alone."""
+    return isinstance(op, Normalize | Softmax) or (isinstance(op, Convolution) and op.is_pointwise)
+
+
+def fusion_rank(builder: Builder, tensor: str) -> int:
+    """How much is gained when elementwise nodes read a tensor just as it is computed."""
+    op = node.op if (node := builder.producer(tensor)) else None
+    return 2 if isinstance(op, Convolution) else isinstance(op, (Normalize, *ELEMENTWISE))
 
 
 def both_ways(node: Node) -> list[tuple[str, str]]:

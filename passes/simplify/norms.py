@@ -1,5 +1,6 @@
 """Recognising LayerNorm, RMSNorm and Softmax in reductions and elementwise nodes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ir import Builder, Graph, Node, rewrite
@@ -16,23 +17,34 @@ class RecognizeNorms:
     """Make one Normalize or Softmax of each. A norm's gain and bias stay behind it as elementwise nodes."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        return rewrite(graph, normalize, softmax)
+        return rewrite(graph, normalize, keras_normalize, softmax)
 
 
 def normalize(builder: Builder, node: Node) -> str | None:
     """x / sqrt(mean(x^2) + epsilon), where x may have had its mean taken off."""
     for x, spread, gain in _quotients(builder, node):
-        root = builder.producer(spread, "Sqrt")
-        total = builder.producer(root.inputs[0], "Add") if root else None
-        for variance, small in both_ways(total) if total else ():
-            epsilon, axes = scalar(builder, small), _reduced_axes(builder, variance, x)
-            if epsilon is None or not epsilon >= 0 or axes is None:
-                continue
+        for variance, epsilon, axes in _variances(builder, spread, x):
             source = _less_its(builder, "mean", x, axes)
-            plain = _is_mean_square(builder, variance, x, axes)
-            if plain or (source and _is_variance(builder, variance, source, axes)):
+            if _square_averaged(builder, variance, axes) == x or (
+                source and _is_variance(builder, variance, source, axes)
+            ):
                 result = _along(builder, Normalize(epsilon, centred=source is not None), source or x, axes)
                 return builder.map("Mul", result, gain) if gain else result
+    return None
+
+
+def keras_normalize(builder: Builder, node: Node) -> str | None:
+    """x * factor + (bias - mean(x) * factor), where the factor is gain / sqrt(variance + epsilon)."""
+    for scaled, shift in both_ways(node) if node.kind == "Add" else ():
+        first, difference = builder.producer(scaled, "Mul"), builder.producer(shift, "Sub")
+        if not first or not difference or not (second := builder.producer(difference.inputs[1], "Mul")):
+            continue
+        for x, spread, gain in _quotients(builder, first):
+            means = [mean for mean, factor in both_ways(second) if (x, factor) in both_ways(first)]
+            for variance, epsilon, axes in _variances(builder, spread, x) if means else ():
+                if _operand_of(builder, "mean", means[0], axes) == x and _is_variance(builder, variance, x, axes):
+                    result = builder.map("Mul", _along(builder, Normalize(epsilon), x, axes), gain or 1.0)
+                    return builder.map("Add", result, difference.inputs[0])
     return None
 
 
@@ -59,6 +71,16 @@ def _quotients(builder: Builder, node: Node) -> list[tuple[str, str, str | None]
             if (divide := builder.producer(reciprocal, "Div")) and scalar(builder, divide.inputs[0]) == 1:
                 found.append((x, divide.inputs[1], gain))
     return found
+
+
+def _variances(builder: Builder, spread: str, x: str) -> Iterator[tuple[str, float, range]]:
+    """The ways to read a divisor of x as sqrt(variance + epsilon), with the axes that the variance would be over."""
+    root = builder.producer(spread, "Sqrt")
+    total = builder.producer(root.inputs[0], "Add") if root else None
+    for variance, small in both_ways(total) if total else ():
+        epsilon, axes = scalar(builder, small), _reduced_axes(builder, variance, x)
+        if epsilon is not None and epsilon >= 0 and axes and builder.types[small].rank <= builder.types[x].rank:
+            yield variance, epsilon, axes
 
 
 def _reduced_axes(builder: Builder, statistic: str, x: str) -> range | None:
@@ -103,17 +125,20 @@ def _squared(builder: Builder, tensor: str | None) -> str | None:
     return x if (other == x if node.kind == "Mul" else scalar(builder, other) == 2) else None
 
 
-def _is_mean_square(builder: Builder, statistic: str, x: str, axes: range) -> bool:
-    return _squared(builder, _operand_of(builder, "mean", statistic, axes)) == x
+def _square_averaged(builder: Builder, statistic: str, axes: range) -> str | None:
+    """x, if the statistic is mean(x^2)."""
+    return _squared(builder, _operand_of(builder, "mean", statistic, axes))
 
 
 def _is_variance(builder: Builder, statistic: str, x: str, axes: range) -> bool:
-    """mean(x^2) - mean(x)^2, which may be kept from going below 0."""
+    """mean((x - mean(x))^2); or mean(x^2) - mean(x)^2, which may be kept from going below 0."""
+    if deviation := _square_averaged(builder, statistic, axes):
+        return _less_its(builder, "mean", deviation, axes) == x
     if floor := builder.producer(statistic, "Relu"):
         statistic = floor.inputs[0]
     if not (node := builder.producer(statistic, "Sub")) or not (mean := _squared(builder, node.inputs[1])):
         return False
-    return _is_mean_square(builder, node.inputs[0], x, axes) and _operand_of(builder, "mean", mean, axes) == x
+    return _square_averaged(builder, node.inputs[0], axes) == x == _operand_of(builder, "mean", mean, axes)
 
 
 def _along(builder: Builder, op: Op, x: str, axes: range) -> str:

@@ -31,6 +31,19 @@ class View:
         return cls(tensor, () if size == 1 else (Digit((0,), size),), builder.shape(tensor))
 
     @classmethod
+    def reading(cls, source: str, digits: Sequence[Digit], shape: Shape) -> "View":
+        """From digits that may be neighbours in memory."""
+        joined: list[Digit] = []
+        previous = None
+        for digit, rank in zip(digits, inverse(argsort(digits))):
+            if previous == rank - 1:
+                joined[-1] = Digit(joined[-1].place, joined[-1].size * digit.size)
+            else:
+                joined.append(Digit((rank,), digit.size))
+            previous = rank
+        return cls(source, tuple(joined), shape)
+
+    @classmethod
     def of(cls, builder: Builder, tensor: str) -> "View":
         """Look back through Reshape, Transpose and Reshape, which is as long as a merged chain gets."""
         source, perm = before_reshape(builder, tensor), None
@@ -55,8 +68,8 @@ class View:
     def transposed(self, perm: Sequence[int]) -> "View | None":
         if (axes := self.axes()) is None:
             return None
-        digits = _joined([digit for axis in perm for digit in axes[axis]])
-        return View(self.source, digits, tuple(self.shape[axis] for axis in perm))
+        digits = [digit for axis in perm for digit in axes[axis]]
+        return View.reading(self.source, digits, tuple(self.shape[axis] for axis in perm))
 
     def memory_order(self) -> tuple[int, ...]:
         """The axes from the slowest in memory to the fastest. A scattered axis counts where its largest digit lies."""
@@ -64,7 +77,7 @@ class View:
         for digits in self.axes() or [[] for _ in self.shape]:
             largest = max(digits, key=lambda digit: (highest(digit.size), digit.place), default=None)
             places.append(largest.place if largest else places[-1])
-        return _argsort(places[1:])
+        return argsort(places[1:])
 
     def emit(self, builder: Builder) -> str:
         """At most a Reshape, a Transpose and a Reshape; the source's own axes are transposed if that will do."""
@@ -92,7 +105,7 @@ class View:
             return None
         digits = [digit for group in axes for digit in group]
         sizes = [digit.size if size != 1 else 1 for size, group in zip(shape, axes) for digit in group]
-        order = _argsort(digits)
+        order = argsort(digits)
         stored = View.of(builder, operand).reshaped(sizes).transposed(order)
         if stored is None or (stored.moves and operand not in builder.constants):
             return None
@@ -135,7 +148,7 @@ def transpose(builder: Builder, tensor: str, perm: Sequence[int]) -> str:
 
 
 def inverse(perm: Sequence[int]) -> tuple[int, ...]:
-    return _argsort(perm)
+    return argsort(perm)
 
 
 def merge_views(builder: Builder, node: Node) -> str | None:
@@ -178,17 +191,5 @@ def _grouped(digits: Sequence[Digit], shape: Shape) -> list[list[Digit]] | None:
     return None if waiting else groups
 
 
-def _joined(digits: list[Digit]) -> tuple[Digit, ...]:
-    joined: list[Digit] = []
-    previous = None
-    for digit, rank in zip(digits, inverse(_argsort(digits))):
-        if previous == rank - 1:
-            joined[-1] = Digit(joined[-1].place, joined[-1].size * digit.size)
-        else:
-            joined.append(Digit((rank,), digit.size))
-        previous = rank
-    return tuple(joined)
-
-
-def _argsort(keys: Sequence) -> tuple[int, ...]:
+def argsort(keys: Sequence) -> tuple[int, ...]:
     return tuple(sorted(range(len(keys)), key=keys.__getitem__))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -18,7 +18,7 @@ FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "min": dims.minimum,
     "max": dims.maximum,
 }
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def encode(value: Any) -> Any:
@@ -73,6 +73,6 @@ def _conforms(value: Any, hint: Any) -> bool:
         return False
     if parts and parts[-1] is ...:
         return all(_conforms(each, parts[0]) for each in value)
-    if parts and getattr(parts[-1], "__unpacked__", False):  # as in tuple[str, *tuple[float, ...]]
-        return all(map(_conforms, value, parts[:-1])) and _conforms(value[len(parts) - 1 :], parts[-1])
+    if parts and get_origin(parts[-1]) is Unpack:  # as in tuple[str, *tuple[float, ...]]
+        return all(map(_conforms, value, parts[:-1])) and _conforms(value[len(parts) - 1 :], *get_args(parts[-1]))
     return len(value) == len(parts) and all(map(_conforms, value, parts))

@@ -14,8 +14,51 @@ from ir.tensors import BOOL, CODE, FLOAT, INDEX, Array
 
 ZERO, ONE = np.float32(0), np.float32(1)
 SAME_NAME = frozenset(
-    "Add Sub Mul Div Min Max Neg Abs Sqrt Floor Ceil Round Less LessOrEqual Equal Where And Or Xor Not Sign Relu Sigmoid "
-    "HardSwish Gelu Mish Softplus Tanh Erf Exp Log Pow Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split()
+    [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Min",
+        "Max",
+        "Neg",
+        "Abs",
+        "Sqrt",
+        "Floor",
+        "Ceil",
+        "Round",
+        "Less",
+        "LessOrEqual",
+        "Equal",
+        "Where",
+        "And",
+        "Or",
+        "Xor",
+        "Not",
+        "Sign",
+        "Relu",
+        "Sigmoid",
+        "HardSwish",
+        "Gelu",
+        "Mish",
+        "Softplus",
+        "Tanh",
+        "Erf",
+        "Exp",
+        "Log",
+        "Pow",
+        "Sin",
+        "Cos",
+        "Tan",
+        "Asin",
+        "Acos",
+        "Atan",
+        "Sinh",
+        "Cosh",
+        "Asinh",
+        "Acosh",
+        "Atanh",
+    ]
 )
 ATTRIBUTES = {"LeakyRelu": ("alpha",), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from ir.dims import highest, lowest, product
+from ir.dims import Dim, highest, product
 from ir.onnx.export.elementwise import as_type, widened
 from ir.onnx.export.writer import Writer, exporter
 from ir.ops import (
@@ -52,10 +52,13 @@ def expand(writer: Writer, op: Expand, x: str) -> str:
 
 @exporter(Slice)
 def slice_(writer: Writer, op: Slice, x: str) -> str:
-    end = op.start + op.count * op.step
-    if min(lowest(op.start), lowest(end)) < 0:  # Slice would count that from the other end
-        return writer.node("Gather", x, writer.node("Range", *map(writer.size, (op.start, end, op.step))), axis=op.axis)
-    return writer.node("Slice", x, *(writer.sizes([each]) for each in (op.start, end, op.axis, op.step)))
+    def sliced(tensor: str, start: Dim, end: Dim, step: int) -> str:
+        return writer.node("Slice", tensor, *(writer.sizes([each]) for each in (start, end, op.axis, step)))
+
+    if op.step > 0:
+        return sliced(x, op.start, op.start + op.count * op.step, op.step)
+    # Backwards, the end may be -1, which ONNX takes for the last element. So cut first, and then turn round.
+    return sliced(sliced(x, op.start + (op.count - 1) * op.step, op.start + 1, 1), -1, -(2**63), op.step)
 
 
 @exporter(Pad)

@@ -17,8 +17,7 @@ def recurrent(writer: Writer, op: Recurrent, x: str, weights: str, start: str, l
     limits = writer.node("Unsqueeze", lengths, writer.sizes([1]))
     with writer.subgraph(inputs=3) as (body, (states, gates, step)):
         cell = _Cell(writer, op, weights, extra)
-        advance = {"rnn": cell.rnn, "gru": cell.gru, "lstm": cell.lstm}[op.cell]
-        following = advance(gates, *(cell.row(states, index) for index in range(CELLS[op.cell].states)))
+        following = getattr(cell, op.cell)(gates, *(cell.row(states, index) for index in range(CELLS[op.cell].states)))
         stacked = writer.node(
             "Concat", *(writer.node("Unsqueeze", each, writer.sizes([0])) for each in following), axis=0
         )
