@@ -85,20 +85,23 @@ INLINE void transpose_block(uint8_t *target, ptrdiff_t target_step, const uint8_
 /* The source's columns are adjacent, and so are the target's rows. The last blocks overlap those before them. */
 INLINE void transpose_plane(box plane, size_t unit, int height, int width)
 {
-    enum { BAND = 64 }; /* rows whose cache lines stay in reach until all their columns are used */
-    if (plane.rows.count < (size_t)height || plane.columns.count < (size_t)width) {
+    enum { TILE = 64 };
+    const size_t rows = plane.rows.count, columns = plane.columns.count;
+    if (rows < (size_t)height || columns < (size_t)width) {
         copy_elements(plane, unit);
         return;
     }
     plane.rows.to = plane.columns.from = (ptrdiff_t)unit;
-    const size_t last_row = plane.rows.count - (size_t)height, last_column = plane.columns.count - (size_t)width;
-    for (size_t band = 0; band < plane.rows.count; band += BAND)
-        for (size_t column = 0; column < plane.columns.count; column += (size_t)width)
-            for (size_t row = band; row < size_min(band + BAND, plane.rows.count); row += (size_t)height) {
-                const size_t top = size_min(row, last_row), left = size_min(column, last_column);
-                transpose_block(box_target(plane, top, left), plane.columns.to, box_source(plane, top, left),
-                                plane.rows.from, unit, height, width);
-            }
+    /* Long rows may all compete for one set of the cache, so few of them are read at a time. */
+    const size_t band = rows <= columns ? 2 * (size_t)height : TILE;
+    for (size_t strip = 0; strip < columns; strip += TILE)
+        for (size_t first = 0; first < rows; first += band)
+            for (size_t column = strip; column < size_min(strip + TILE, columns); column += (size_t)width)
+                for (size_t row = first; row < size_min(first + band, rows); row += (size_t)height) {
+                    const size_t top = size_min(row, rows - height), left = size_min(column, columns - width);
+                    transpose_block(box_target(plane, top, left), plane.columns.to, box_source(plane, top, left),
+                                    plane.rows.from, unit, height, width);
+                }
 }
 
 #endif

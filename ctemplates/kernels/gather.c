@@ -29,8 +29,8 @@ void KERNEL(gather)(const gather_args *given, const worker *self)
     const span mine = share(self, args.outer * args.count, 1);
     if (mine.first == mine.end)
         return;
-    for (size_t slab = mine.first / args.count, start = slab * args.count; start < mine.end; slab++, start += args.count) {
-        const span range = {size_max(mine.first, start) - start, size_min(mine.end - start, args.count)};
+    for (size_t slab = mine.first / args.count; slab * args.count < mine.end; slab++) {
+        const span range = within_slab(mine, slab, args.count);
         const int inside = args.unit == 1   ? gather_units(args, slab, range, 1)
                            : args.unit == 4 ? gather_units(args, slab, range, 4)
                                             : gather_slab(args, slab, range, args.inner, args.unit);

@@ -42,4 +42,11 @@ void KERNEL(trim)(const trim_args *, const worker *);
 /* An index that may count from the end, counted from the start: `size` or more if it is outside. */
 INLINE uint64_t from_start(int64_t index, size_t size) { return (uint64_t)index + (index < 0 ? size : 0); }
 
+/* What falls in one slab of `count` items, of a span over all the slabs that ends after this one starts. */
+INLINE span within_slab(span all, size_t slab, size_t count)
+{
+    const size_t start = slab * count;
+    return (span){size_max(all.first, start) - start, size_min(all.end - start, count)};
+}
+
 #endif

@@ -38,8 +38,14 @@ INLINE void number_store(number_type type, void *p, number x)
 {
     if (type.kind == 'f')
         STORE(float, p, x.real);
+    else if (type.size == 1)
+        STORE(uint8_t, p, (uint8_t)x.whole);
+    else if (type.size == 2)
+        STORE(uint16_t, p, (uint16_t)x.whole);
+    else if (type.size == 4)
+        STORE(uint32_t, p, (uint32_t)x.whole);
     else
-        copy_bytes(p, &x.whole, type.size); /* every target is little-endian */
+        STORE(uint64_t, p, x.whole);
 }
 
 /* Whether a is as large as b, or for COMBINE_MIN as small. False if either is NaN. */
@@ -69,10 +75,11 @@ INLINE number number_combine(number_type type, combiner how, number x, number to
         return (number){x.real + total.real, x.whole + total.whole};
     if (how == COMBINE_PRODUCT)
         return (number){x.real * total.real, x.whole * total.whole};
-    const float real = how == COMBINE_PEAK ? __builtin_fabsf(x.real) : x.real;
-    const int kept = type.kind == 'f' || number_reaches(type, how, total, x);
-    return (number){how == COMBINE_MIN ? (real < total.real ? real : total.real) : (real > total.real ? real : total.real),
-                    kept ? total.whole : x.whole};
+    const float a = how == COMBINE_PEAK ? __builtin_fabsf(x.real) : x.real, b = total.real;
+    const uint64_t p = x.whole, q = total.whole;
+    if (how == COMBINE_MIN)
+        return (number){a < b ? a : b, type.kind == 'i' ? (uint64_t)dim_min(p, q) : p < q ? p : q};
+    return (number){a > b ? a : b, type.kind == 'i' ? (uint64_t)dim_max(p, q) : p > q ? p : q};
 }
 
 INLINE vf vf_identity(combiner how) { return vf_splat(number_identity(NUMBER_TYPE('f', 4), how).real); }
@@ -100,7 +107,10 @@ INLINE void combine_into(uint8_t *target, const uint8_t *updates, size_t bytes, 
     }
 }
 
-#define SCATTER_COMBINER(name, ...) \
-    void name(uint8_t *target, const uint8_t *updates, size_t bytes) { combine_into(target, updates, bytes, __VA_ARGS__); }
+#define SCATTER_COMBINER(name, ...)                                  \
+    void name(uint8_t *target, const uint8_t *updates, size_t bytes) \
+    {                                                                \
+        combine_into(target, updates, bytes, __VA_ARGS__);           \
+    }
 
 #endif

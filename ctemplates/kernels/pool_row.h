@@ -23,8 +23,10 @@ INLINE nu pool_combine(pool_kind kind, nu x, nu total)
 INLINE nu pool_fold(pool_kind kind, const uint8_t *source, size_t step, size_t taps, int widen)
 {
     nu total = kind == POOL_MAX_FLOAT32 ? (nu)nf_splat(-__builtin_inff()) : nu_splat(0);
-    _Pragma("GCC unroll 3") for (size_t tap = 0; tap < taps; tap++)
-        total = pool_combine(kind, widen ? (nu)ni_load_codes(source + tap * step) : LOAD(nu, source + tap * step), total);
+    _Pragma("GCC unroll 3") for (size_t tap = 0; tap < taps; tap++) {
+        const uint8_t *cell = source + tap * step;
+        total = pool_combine(kind, widen ? (nu)ni_load_codes(cell) : LOAD(nu, cell), total);
+    }
     return total;
 }
 
@@ -34,10 +36,10 @@ INLINE void pool_down(pool_kind kind, uint8_t *target, const uint8_t *source, si
     const int widen = kind == POOL_AVERAGE_UINT8;
     const size_t growth = widen ? 4 : 1, piece = NATIVE_BYTES / growth;
     if (size >= piece) {
-        for (size_t next = 0; next < size; next += piece) {
-            const size_t at = size_min(next, size - piece);
+        const size_t last = size - piece; /* it overlaps the piece before */
+        for (size_t at = 0; at < last; at += piece)
             STORE(nu, target + at * growth, pool_fold(kind, source + at, step, taps, widen));
-        }
+        STORE(nu, target + last * growth, pool_fold(kind, source + last, step, taps, widen));
         return;
     }
     nu total = pool_fold(kind, source, 0, 0, widen);
@@ -49,21 +51,34 @@ INLINE void pool_down(pool_kind kind, uint8_t *target, const uint8_t *source, si
     STORE(nu, target, total);
 }
 
-/* One output pixel of `size` bytes, from scratch. It may read up to a register beyond the pixels there. */
-INLINE void pool_pixel(pool_kind kind, uint8_t *target, const uint8_t *source, size_t size, size_t step, size_t taps,
-                       size_t rows)
+/* `size` bytes of outputs, from scratch. It may read a register beyond its cells, and write up to `room` bytes. */
+INLINE void pool_across(pool_kind kind, uint8_t *target, const uint8_t *source, size_t size, size_t room, size_t step,
+                        size_t taps, size_t rows)
 {
     const float cells = (float)(int64_t)(taps * rows);
     for (size_t at = 0; at < size; at += NATIVE_BYTES) {
         nu total = pool_fold(kind, source + at, step, taps, 0);
         if (kind == POOL_AVERAGE_UINT8 || kind == POOL_AVERAGE_FLOAT32)
             total = (nu)((kind == POOL_AVERAGE_UINT8 ? nf_from_ints((ni)total) : (nf)total) / cells);
-        if (size - at >= NATIVE_BYTES) {
+        if (__builtin_expect(at + NATIVE_BYTES <= room, 1)) {
             STORE(nu, target + at, total);
         } else {
             const nu few = total;
             copy_few(target + at, &few, size - at, NATIVE_BYTES);
         }
+    }
+}
+
+/* Outputs whose windows are all inside the row, from the one that `target` and `source` belong to. */
+INLINE void pool_interior(pool_kind kind, pool_args args, uint8_t *target, const uint8_t *source, size_t count,
+                          size_t taps, size_t rows)
+{
+    const size_t pixel = args.channels * pool_unit(kind), step = args.across.dilation * pixel;
+    const int dense = args.target_step == pixel, joined = dense && args.across.stride == 1; /* into one run */
+    const size_t size = joined ? count * pixel : pixel;
+    for (size_t left = joined ? 1 : count; left; left--) {
+        pool_across(kind, target, source, size, dense ? left * size : size, step, taps, rows);
+        target += args.target_step, source += args.across.stride * pixel;
     }
 }
 
@@ -82,13 +97,17 @@ INLINE void pool_one_row(const pool_args *given, const uint8_t *source, size_t r
             pool_down(kind, scratch + run * pixel, source + run * args.source_step, size, row_step, height);
         else
             pool_down(kind, scratch + run * pixel, source + run * args.source_step, size, row_step, rows);
-    for (size_t x = 0; x < args.across.outputs; x++) {
+    for (size_t x = 0, count; x < args.across.outputs; x += count) {
         const pool_taps taps = taps_inside(args.across, x);
-        uint8_t *output = target + x * args.target_step;
-        if (taps.count == width)
-            pool_pixel(kind, output, scratch + taps.first * pixel, pixel, column_step, width, rows);
-        else
-            pool_pixel(kind, output, scratch + taps.first * pixel, pixel, column_step, taps.count, rows);
+        const uint8_t *cells = scratch + taps.first * pixel;
+        count = 1;
+        if (taps.count == width) {
+            const size_t slack = args.across.inputs - 1 - taps.first - (width - 1) * args.across.dilation;
+            count = size_min(args.across.outputs - x, slack / args.across.stride + 1);
+            pool_interior(kind, args, target + x * args.target_step, cells, count, width, rows);
+        } else {
+            pool_across(kind, target + x * args.target_step, cells, pixel, pixel, column_step, taps.count, rows);
+        }
     }
 }
 

@@ -97,7 +97,8 @@ void KERNEL(suppress)(const suppress_args *args, const worker *self)
     const float overlap = *args->overlap, floor = *args->floor;
     const span mine = share(self, args->images * args->classes, 1);
     for (size_t row = mine.first; row < mine.end; row++) {
-        const float *scores = args->scores + row * args->size, *boxes = args->boxes + row / args->classes * args->size * 4;
+        const float *scores = args->scores + row * args->size;
+        const float *boxes = args->boxes + row / args->classes * args->size * 4;
         int64_t *target = args->target + row * args->count;
         size_t candidates = 0, count = 0;
         for (size_t i = 0; i < args->size; i++)

@@ -128,6 +128,7 @@ static void run_band(const band *at, size_t first)
 {
     const recurrent_args *args = at->args;
     const size_t hidden = args->hidden, layer = args->batch * hidden, states = args->cell == CELL_LSTM ? 2 : 1;
+    const size_t history = args->steps * layer;
     const float *before = args->start + first * hidden;
     size_t state_step = layer;
     for (size_t row = 0; row < at->rows; row++)
@@ -144,9 +145,9 @@ static void run_band(const band *at, size_t first)
             if ((int64_t)time >= args->lengths[first + row])
                 load_slots(at, slot(at, row, STATE), before + row * hidden, states, state_step);
             for (size_t i = 0; i < states; i++)
-                copy_bytes(after + i * args->steps * layer + row * hidden, slot(at, row, STATE + i), hidden * sizeof(float));
+                copy_bytes(after + i * history + row * hidden, slot(at, row, STATE + i), hidden * sizeof(float));
         }
-        before = after, state_step = args->steps * layer;
+        before = after, state_step = history;
     }
 }
 
@@ -157,7 +158,8 @@ void KERNEL(recurrent)(const recurrent_args *args, const worker *self)
     band at = {args, (float *)self->scratch + 3 * width, (float *)self->scratch, 0, width};
     for (size_t first = mine.first; first < mine.end; first += RECURRENT_BAND) {
         at.rows = size_min(RECURRENT_BAND, mine.end - first);
-        fill_bytes(self->scratch, 0, (3 + at.rows * SLOTS) * width * sizeof(float)); /* the padding must be quick to compute */
+        /* Stale bytes in the padding could be subnormal, and slow. */
+        fill_bytes(self->scratch, 0, (3 + at.rows * SLOTS) * width * sizeof(float));
         if (args->extra)
             load_slots(&at, at.extra, args->extra, extras, args->hidden);
         run_band(&at, first);

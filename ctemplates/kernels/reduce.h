@@ -27,18 +27,15 @@ INLINE number fold_numbers(const uint8_t *source, ptrdiff_t step, size_t count, 
     return total;
 }
 
-INLINE float fold_lanes(vf x, combiner how)
-{
-    FOLD_LANES(x, number_combine(NUMBER_TYPE('f', 4), how, (number){a, 0}, (number){b, 0}).real);
-}
+INLINE float fold_lanes(vf x, combiner how) { FOLD_LANES(x, vf_combine(how, a, b)); }
 
 /* Combines adjacent floats. */
 INLINE float fold_run(const uint8_t *source, size_t count, combiner how)
 {
     if (count < LANES)
         return fold_numbers(source, sizeof(float), count, NUMBER_TYPE('f', 4), how).real;
-    const vf last = vf_load((const float *)source + count - LANES);
-    vf total = vf_Where(vf_first_lanes(LANES - count % LANES), vf_identity(how), vf_combine(how, last, vf_identity(how)));
+    const vf last = vf_combine(how, vf_load((const float *)source + count - LANES), vf_identity(how));
+    vf total = vf_Where(vf_first_lanes(LANES - count % LANES), vf_identity(how), last);
     for (size_t done = 0; done < count / LANES; done += CHUNK) {
         const size_t vectors = size_min(CHUNK, count / LANES - done);
         total = vf_combine(how, fold_vectors(source + done * sizeof(vf), sizeof(vf), vectors, LANES, how), total);
@@ -89,6 +86,50 @@ INLINE void reduce_numbers(box plane, number_type type, combiner how)
     }
 }
 
+/* Combines `count` blocks of integers, of `size` bytes and `step` apart, element by element. Compilers vectorise this. */
+INLINE void fold_blocks(uint8_t *totals, const uint8_t *source, size_t size, ptrdiff_t step, size_t count,
+                        number_type type, combiner how)
+{
+    for (size_t at = 0; at < size; at += type.size)
+        number_store(type, totals + at, number_identity(type, how));
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++)
+        for (size_t at = 0; at < size; at += type.size) {
+            const number x = number_load(type, source + i * step + at);
+            number_store(type, totals + at, number_combine(type, how, x, number_load(type, totals + at)));
+        }
+}
+
+INLINE void reduce_integers_along(box plane, number_type type, combiner how)
+{
+    enum { BLOCK = 128 };
+    const size_t lanes = BLOCK / type.size, blocks = plane.rows.count / lanes, rest = plane.rows.count % lanes;
+    for (size_t column = 0; column < plane.columns.count; column++) {
+        number total = fold_numbers(box_source(plane, blocks * lanes, column), type.size, rest, type, how);
+        if (blocks) {
+            uint8_t totals[BLOCK];
+            fold_blocks(totals, box_source(plane, 0, column), BLOCK, BLOCK, blocks, type, how);
+            total = number_combine(type, how, fold_numbers(totals, type.size, lanes, type, how), total);
+        }
+        number_store(type, box_target(plane, 0, column), total);
+    }
+}
+
+INLINE void reduce_integers_across(box plane, number_type type, combiner how)
+{
+    enum { BLOCK = 32 };
+    const size_t lanes = BLOCK / type.size;
+    if (plane.columns.count < lanes) {
+        reduce_numbers(plane, type, how);
+        return;
+    }
+    for (size_t next = 0; next < plane.columns.count; next += lanes) {
+        const size_t column = size_min(next, plane.columns.count - lanes);
+        uint8_t totals[BLOCK];
+        fold_blocks(totals, box_source(plane, 0, column), BLOCK, plane.rows.from, plane.rows.count, type, how);
+        copy_bytes(box_target(plane, 0, column), totals, BLOCK);
+    }
+}
+
 /* The means of 16 * `vectors` columns of under 2^23 codes. Sums of 128 fit in 16 bits. */
 INLINE void mean_code_columns(box plane, size_t column, int vectors)
 {
@@ -118,21 +159,6 @@ INLINE void mean_codes_across(box plane, number_type type)
         mean_code_columns(plane, column, 4);
     for (; column < plane.columns.count; column += LANES)
         mean_code_columns(plane, size_min(column, plane.columns.count - LANES), 1);
-}
-
-INLINE void max_codes_across(box plane, number_type type)
-{
-    if (plane.columns.count < sizeof(nb)) {
-        reduce_numbers(plane, type, COMBINE_MAX);
-        return;
-    }
-    for (size_t next = 0; next < plane.columns.count; next += sizeof(nb)) {
-        const size_t column = size_min(next, plane.columns.count - sizeof(nb));
-        nb best = {0};
-        for (size_t row = 0; row < plane.rows.count; row++)
-            best = nb_max(LOAD(nb, box_source(plane, row, column)), best);
-        STORE(nb, box_target(plane, 0, column), best);
-    }
 }
 
 /* A later row wins a tie: so to find the first, the rows are searched backwards. */

@@ -15,15 +15,18 @@ INLINE void resample_vector(resample_args args, const float *source, float *targ
 static void resample_slab(const resample_args *given, const float *source, float *target, span range)
 {
     const resample_args args = *given;
-    for (size_t i = range.first; i < range.end; i++) {
-        if (args.inner < LANES)
+    if (args.inner == 1)
+        for (size_t i = range.first; i < range.end; i++)
+            resample_vector(args, source, target, i, 1);
+    else if (args.inner < LANES)
+        for (size_t i = range.first; i < range.end; i++)
             resample_vector(args, source, target, i, args.inner);
-        else
+    else
+        for (size_t i = range.first; i < range.end; i++)
             for (size_t next = 0; next < args.inner; next += LANES) {
                 const size_t column = size_min(next, args.inner - LANES);
                 resample_vector(args, source + column, target + column, i, LANES);
             }
-    }
 }
 
 static void transpose(float *target, const float *source, size_t rows, size_t columns)
@@ -59,8 +62,7 @@ void KERNEL(resample)(const resample_args *args, const worker *self)
         return;
     }
     const span mine = share(self, args->outer * args->count, 1);
-    for (size_t slab = 0, start = 0; start < mine.end; slab++, start += args->count) {
-        const span range = {size_max(mine.first, start) - start, size_min(mine.end - start, args->count)};
-        resample_slab(args, args->source + slab * args->size * args->inner, args->target + start * args->inner, range);
-    }
+    for (size_t slab = 0; slab * args->count < mine.end; slab++)
+        resample_slab(args, args->source + slab * args->size * args->inner,
+                      args->target + slab * args->count * args->inner, within_slab(mine, slab, args->count));
 }

@@ -36,14 +36,15 @@ typedef struct {
 
 void KERNEL(walk)(const walk_args *, const worker *);
 
+/* The offsets are summed without a sign, which lets gcc turn the products into running sums. */
 INLINE const uint8_t *box_source(box at, size_t row, size_t column)
 {
-    return at.source + ((ptrdiff_t)row * at.rows.from + (ptrdiff_t)column * at.columns.from);
+    return at.source + (ptrdiff_t)(row * (size_t)at.rows.from + column * (size_t)at.columns.from);
 }
 
 INLINE uint8_t *box_target(box at, size_t row, size_t column)
 {
-    return at.target + ((ptrdiff_t)row * at.rows.to + (ptrdiff_t)column * at.columns.to);
+    return at.target + (ptrdiff_t)(row * (size_t)at.rows.to + column * (size_t)at.columns.to);
 }
 
 /* Defines a box_kernel from a function of one plane, and that function's constant arguments. */

@@ -91,8 +91,12 @@ INLINE nf nf_load_some(const float *p, size_t first, size_t count)
     if (count >= first + NATIVE_LANES)
         return LOAD(nf, p + first);
     nf lanes = {0};
-    if (count > first)
-        copy_few(&lanes, p + first, (count - first) * sizeof(float), sizeof lanes);
+    /* Lane by lane: reading a vector back from smaller stores would wait for them to reach the cache. */
+    UNROLLED for (size_t lane = 0; lane < NATIVE_LANES - 1; lane++) {
+        if (first + lane >= count)
+            break;
+        lanes[lane] = p[first + lane];
+    }
     return lanes;
 }
 
@@ -136,19 +140,25 @@ INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
     }
 }
 
-/* Folds the lanes in halves: the same tree on every target. */
-#define FOLD_LANES(x, combine)                                                                    \
-    float lanes[LANES];                                                                           \
-    vf_store(lanes, x);                                                                           \
-    UNROLLED for (int half = LANES / 2; half; half /= 2)                                          \
-        UNROLLED for (int lane = 0; lane < half; lane++) {                                        \
-            const float a = lanes[lane], b = lanes[lane + half];                                  \
-            lanes[lane] = combine;                                                                \
-        }                                                                                         \
-    return lanes[0]
+/* Lane i gets lane i ^ distance, which is a constant power of two. */
+INLINE vf vf_partners(vf x, int distance)
+{
+    vf result = x;
+    FOR_PARTS(UNROLLED for (int lane = 0; lane < NATIVE_LANES; lane++) result.part[i][lane] =
+                  x.part[i ^ distance / NATIVE_LANES][lane ^ distance % NATIVE_LANES])
+    return result;
+}
 
-INLINE float vf_sum(vf x) { FOLD_LANES(x, a + b); }
-INLINE float vf_largest(vf x) { FOLD_LANES(x, a > b ? a : b); }
+/* Folds the lanes in halves, by an expression in the vectors a and b: the same tree on every target. */
+#define FOLD_LANES(x, combine)                            \
+    UNROLLED for (int half = LANES / 2; half; half /= 2) { \
+        const vf a = x, b = vf_partners(x, half);         \
+        x = combine;                                      \
+    }                                                     \
+    return x.part[0][0]
+
+INLINE float vf_sum(vf x) { FOLD_LANES(x, vf_Add(a, b)); }
+INLINE float vf_largest(vf x) { FOLD_LANES(x, vf_Max(a, b)); }
 
 /* Whether a boolean is true in any lane. */
 INLINE int vf_any(vf mask)

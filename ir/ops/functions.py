@@ -67,8 +67,12 @@ def silu(x: Term) -> Term:
 
 @formula
 def tanh(x: Term) -> Term:
-    near_zero = x * polynomial(x * x, 0.015612467, -0.052211706, 0.13313115, -0.33332598, 1)
-    return where(abs(x) < 0.6, near_zero, copy_sign(1 - 2 / (1 + exp(2 * abs(x))), x))
+    """From e^2x - 1, which keeps its precision near 0."""
+    x = clip(x, -10, 10)
+    shifted = fma(x, 2 * LOG2_E, ROUNDER + EXPONENT_BIAS)
+    rest, power = fma(shifted - (ROUNDER + EXPONENT_BIAS), -0.5 / LOG2_E, x), to_exponent(shifted)
+    growth = fma(power * rest, polynomial(rest, 0.08884805, 0.26773107, 0.6666752, 1.3333235, 2, 2), power - 1)
+    return growth / (growth + 2)
 
 
 @formula

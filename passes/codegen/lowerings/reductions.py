@@ -27,12 +27,13 @@ def along_axis(step: Step, node: Node, op: Reduce | ArgReduce | Accumulate) -> N
     *planes, columns = merged(axes) or [SINGLE]
     across = (columns.source, columns.target) == (kind.dtype.itemsize, step.type(node.output).dtype.itemsize)
     along = rows.source == kind.dtype.itemsize and not isinstance(op, Accumulate)
+    layout = "across" if across else "along"
     family = {"Reduce": "reduce", "ArgReduce": "find", "Accumulate": "accumulate"}[op.kind]
     options = [f"COMBINE_{op.function.upper()}", *([int(op.last)] if isinstance(op, ArgReduce) else [])]
     if kind.dtype == FLOAT and (across or along):
-        plane = (f"{family}_{'across' if across else 'along'}", *options)
-    elif kind.dtype == CODE and across and isinstance(op, Reduce) and op.function == "max":
-        plane = ("max_codes_across", number_type(kind))
+        plane = (f"{family}_{layout}", *options)
+    elif isinstance(op, Reduce) and op.function != "mean" and (across or along):
+        plane = (f"reduce_integers_{layout}", number_type(kind), *options)
     elif kind.dtype == CODE and op.function == "mean" and (columns.source, columns.target) == (1, FLOAT.itemsize):
         plane = ("mean_codes_across", number_type(kind))
     else:
