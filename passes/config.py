@@ -13,7 +13,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
     PlainValidator,
     PositiveFloat,
     PositiveInt,
@@ -158,7 +157,9 @@ class Quantization(Section):
     """The largest magnitude of a quantized weight."""
     narrow_sums: bool = True
     """Choose weights that can be summed in 16 bits. `false` gives up AVX2 speed for about 1 dB."""
-    runs: dict[str, NonNegativeInt] = {}
+    time_per_db: PositiveFloat = 2
+    """The percentage of run time that a decibel is worth. More buys accuracy with shorter runs and wider layers."""
+    runs: dict[str, Literal[0, 1, 2, 4, 8, 16]] = {}
     """For nodes, by name or pattern: the length of a narrow run in steps of four weights, or 0 for no narrowing."""
     ranges: dict[str, Annotated[tuple[float, float], AfterValidator(_ordered)]] = {}
     """For tensors, by name: `[low, high]`, in place of what calibration finds."""

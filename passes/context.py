@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
 
 from tqdm import tqdm
 
@@ -15,6 +15,9 @@ from passes.config import Config
 
 if TYPE_CHECKING:
     from passes.bundle import Toolchain
+    from passes.calibration import Statistics
+    from passes.quantization import Choice
+    from passes.quantization.weights import Rounded
 
 Sample: TypeAlias = dict[str, Array]  # one run's inputs, by name
 Item = TypeVar("Item")
@@ -39,7 +42,9 @@ class Context:
     held_out: Sequence[Sample] = ()  # the validation set, or samples held back; empty if there are very few
     labels: Array | None = None  # a class for each batch row of each held-out sample, in one flat array
     reference: Graph | None = None  # the float graph, as it was just before `instrument`
-    statistics: dict[str, Any] = field(default_factory=dict)  # by tensor, from `calibrate`
+    widened: dict[str, str] = field(default_factory=dict)  # layers to keep in float, by output, and why
+    plan: dict[str, "Choice"] = field(default_factory=dict)  # how each layer is computed, from `insert_scales`
+    rounded: dict[str, "Rounded"] = field(default_factory=dict)  # lets `quantize_weights` run again cheaply
     decisions: list[Decision] = field(default_factory=list)
     given: Literal["float", "quantized", "locked"] = "float"  # the model; `locked` is a quantized.onnx of our own
     # Info is the summary, which a cached build repeats. Timings belong in debug.
@@ -48,6 +53,13 @@ class Context:
     @property
     def quantizes(self) -> bool:
         return self.given == "float" and self.config.precision == "int8"
+
+    @cached_property
+    def statistics(self) -> "Statistics":
+        """Filled by `calibrate`."""
+        from passes.calibration import Statistics  # which imports this module
+
+        return Statistics()
 
     @cached_property
     def toolchain(self) -> "Toolchain":

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from ir import Graph
 from ir.onnx.export import save_onnx
 from passes.bundle import Codegen
+from passes.calibration import Calibrate, FoldRanges, Instrument
 from passes.context import Context
 from passes.manager import Entry
+from passes.quantization import Guard, InsertScales, QuantizeWeights
 from passes.samples import EmbedImage
 from passes.simplify import SIMPLIFICATIONS, InferShapes
 
@@ -37,6 +39,12 @@ BUILT_IN = (
     Entry(EmbedImage(), _embeds),
     Entry(InferShapes(), _is_open),
     *(Entry(simplification(), _is_open, optional=True) for simplification in SIMPLIFICATIONS),
+    Entry(Instrument(), _quantizes),
+    Entry(Calibrate(), _quantizes),
+    Entry(FoldRanges(), _quantizes),
+    Entry(Guard(), _quantizes, optional=True),
+    Entry(InsertScales(), _quantizes),
+    Entry(QuantizeWeights(), _quantizes),
     CODEGEN,
     Entry(ExportOnnx(), optional=True),
 )

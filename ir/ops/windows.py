@@ -38,13 +38,15 @@ class Window(Op):
         return shape[0], *((size - span) // stride + 1 for size, span, stride in zip(padded, spans, self.strides))
 
     def taps(self, x: Array, fill: float = 0) -> Iterator[Array]:
-        """For each cell of the kernel, row by row, the inputs that it meets: an array shaped like the output."""
+        """For each cell of the kernel, row by row, the inputs that it meets: a view shaped like the output."""
         if self.is_pointwise:
             yield x
             return
         top, left, bottom, right = numbers(self.pads)
         _, height, width = numbers(self.positions(x.shape))
-        padded = np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill)
+        padded = (
+            np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=fill) if any(self.pads) else x
+        )
         for row, column in np.ndindex(*self.kernel):
             corner = padded[:, row * self.dilations[0] :, column * self.dilations[1] :]
             yield corner[:, :: self.strides[0], :: self.strides[1]][:, :height, :width]

@@ -1,0 +1,101 @@
+"""The classic ways to choose a range, from MNN and OpenVINO."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ir import Array, Range
+from passes.calibration.statistics import TensorStatistics
+from passes.calibration.watch import Watcher
+from passes.config import Config
+from passes.parallel import in_parallel
+
+NEED_HISTOGRAMS = ("kl", "admm")  # and are symmetric
+BINS, KL_BINS, KL_LEVELS = 8192, 2048, 128
+KL_LEAST_POSITIONS = 100
+
+
+def is_symmetric(config: Config) -> bool:
+    return config.quantization.symmetric or config.calibration.method in NEED_HISTOGRAMS
+
+
+def classic_range(seen: TensorStatistics, config: Config, is_input: bool) -> Range:
+    """For each channel, and last for the whole tensor."""
+    method, peak, whole = config.calibration.method, _peak(seen), seen.ranked(0)
+    if method == "percentile":
+        return seen.percentile(config.calibration.percentile)
+    if method == "ema":
+        return seen.moving_average()
+    if seen.histogram is None or not peak:
+        return whole
+    if method == "admm":
+        clamp, centres = config.quantization.activation_clamp or 127, (np.arange(BINS) + 0.5) * peak / BINS
+        peak = clamp * admm_scale(centres, peak / (2.5 * clamp), clamp, 300, seen.histogram).item()
+    elif method == "kl" and not is_input and seen.count >= KL_LEAST_POSITIONS * seen.samples:
+        peak *= (kl_cut(seen.histogram.reshape(KL_BINS, -1).sum(1)) + 0.5) / KL_BINS
+    return Range(np.append(np.maximum(seen.low, -peak), -peak), np.append(np.minimum(seen.high, peak), peak))
+
+
+def add_histograms(tensors: Mapping[str, TensorStatistics], watcher: Watcher, batches: Iterable[range]) -> None:
+    """A second pass, now that the extremes are known: count the magnitudes, leaving out zeros."""
+    peaks = {name: _peak(seen) for name, seen in tensors.items() if seen.is_finite and _peak(seen)}
+
+    def count(index: int) -> Array:
+        run = watcher.run(index)
+        return np.array([_histogram(run.rows(name), peak) for name, peak in peaks.items()])
+
+    totals = np.zeros((len(peaks), BINS), np.int64)
+    for batch in batches if peaks else ():
+        totals += sum(in_parallel(count, batch))
+    for name, total in zip(peaks, totals):
+        tensors[name].histogram = total
+
+
+def kl_cut(histogram: Array) -> int:
+    """How many bins to keep, so that merging them into 128 loses the least information."""
+    cuts = np.arange(KL_LEVELS, KL_BINS)
+    edges = cuts[:, None] * np.arange(KL_LEVELS + 1) // KL_LEVELS
+    running = [np.append(0, np.cumsum(each)) for each in (histogram, histogram > 0, _x_log(histogram, histogram))]
+    mass, occupied, entropy = (np.diff(each[edges]).astype(np.float64) for each in running)
+    total, kept, last = running[0][-1], running[0][cuts], histogram[cuts - 1]
+    tail = total - kept
+    # P has the tail in its last bin. Q is even over the bins of each level that P occupies, so sums over levels do.
+    occupied[:, -1] += (last == 0) & (tail > 0)
+    entropy[:, -1] += _x_log(last + tail, last + tail) - _x_log(last, last)
+    height = mass / np.maximum(occupied, 1)
+    mass[:, -1] += tail
+    divergence = (entropy - _x_log(mass, height)).sum(1) / total + np.log(np.maximum(kept, 1) / total)
+    impossible = (tail > 0) & (height[:, -1] == 0)
+    return KL_BINS - 1 if impossible.all() else int(cuts[np.argmin(np.where(impossible, np.inf, divergence))])
+
+
+def admm_scale(values: Array, start: Array | float, clamp: int, rounds: int, counts: Array | None = None) -> Array:
+    """For each row of values: alternate between the nearest codes and the scale that fits those codes best."""
+    values = np.atleast_2d(values)
+    scale = np.broadcast_to(start, len(values)).astype(values.dtype)
+    moving = np.flatnonzero(scale)
+    for _ in range(rounds):
+        rows = values[moving]
+        codes = np.clip(np.rint(rows / scale[moving, None]), -clamp, clamp)
+        counted = codes if counts is None else codes * counts
+        fitted = np.vecdot(rows, counted) / np.vecdot(codes, counted)
+        changed = fitted != scale[moving]
+        scale[moving] = fitted
+        if not (moving := moving[changed]).size:
+            break
+    return scale
+
+
+def _peak(seen: TensorStatistics) -> float:
+    return float(max(-seen.low.min(), seen.high.max()))
+
+
+def _histogram(rows: Array, peak: float) -> Array:
+    bins = np.minimum((np.abs(rows, dtype=np.float32) * np.float32(BINS / peak)).astype(np.intp), BINS - 1)
+    counts = np.bincount(bins.ravel(), minlength=BINS)
+    counts[0] -= rows.size - np.count_nonzero(rows)
+    return counts
+
+
+def _x_log(x: Array, y: Array) -> Array:
+    return x * np.log(np.where(y > 0, y, 1))

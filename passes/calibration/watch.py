@@ -1,0 +1,77 @@
+"""Running a float graph as C, to look at its tensors."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ir import Array, Graph, Node
+from ir.dims import as_symbol
+from ir.ops import ArgReduce, Attention, NonMaxSuppression, TopK
+from ir.tensors import FLOAT
+from passes.bundle import load_graph
+from passes.context import Context
+
+HIDDEN = -1000  # a mask this low leaves a key no weight
+SELECTIONS = (ArgReduce, NonMaxSuppression, TopK)
+
+
+@dataclass(frozen=True)
+class Run:
+    values: Mapping[str, Array]
+    sizes: Mapping[str, int]  # of the symbols
+    padding: Mapping[tuple[int, ...], Array]  # by [batch, tokens]: true for the tokens that attention ignores
+
+    def padded(self, shape: tuple[int, ...]) -> Array | None:
+        """For a tensor of tokens, which of its rows are padding."""
+        fits = (tokens == shape[:-1] or (hidden.size,) == shape[:-1] for tokens, hidden in self.padding.items())
+        return next((hidden.ravel() for hidden, fit in zip(self.padding.values(), fits) if fit), None)
+
+    def rows(self, tensor: str) -> Array:
+        """A tensor as rows of channels, without padded tokens."""
+        value = np.atleast_1d(self.values[tensor])
+        rows, padded = value.reshape(-1, value.shape[-1]), self.padded(value.shape)
+        return rows if padded is None else rows[~padded]
+
+
+class Watcher:
+    """A build that returns the tensors asked for."""
+
+    def __init__(self, graph: Graph, tensors: Iterable[str], context: Context) -> None:
+        attentions = (node for node in graph.nodes if isinstance(node.op, Attention))
+        self._masks = list(dict.fromkeys(name for node in attentions for name in node.inputs[3:]))
+        computed = {node.output for node in graph.nodes}
+        wanted = {name: name for name in (*tensors, *self._masks) if name in computed}
+        self._graph, self._samples = graph, context.samples
+        self._model = load_graph(graph.with_outputs(wanted), context.toolchain) if wanted else None
+        self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
+
+    def run(self, index: int) -> Run:
+        sample = self._samples[index]
+        values = {**self._graph.constants, **sample, **(self._model.run(sample) if self._model else {})}
+        dims = (pair for name in self._symbolic for pair in zip(self._graph.types[name].shape, values[name].shape))
+        sizes = {symbol.name: size for dim, size in dims if (symbol := as_symbol(dim))}
+        padding: dict[tuple[int, ...], Array] = {}
+        for name in self._masks:
+            hidden = np.all(values[name] <= HIDDEN, axis=(1, 2))
+            padding[hidden.shape] = padding.get(hidden.shape, hidden) & hidden
+        return Run(values, sizes, {tokens: hidden for tokens, hidden in padding.items() if 0 < hidden.mean() < 1})
+
+
+def results(graph: Graph) -> list[str]:
+    """The float tensors that a user cares for: the outputs, and whatever a decision among them is made from."""
+    wanted = dict.fromkeys(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if (node.output in wanted and graph.types[node.output].dtype != FLOAT) or isinstance(node.op, SELECTIONS):
+            wanted |= dict.fromkeys(node.inputs)
+    weighted = downstream(graph, [node for node in graph.nodes if node.kind in ("Conv", "Gather")])
+    return [name for name in wanted if graph.types[name].dtype == FLOAT and name in weighted]
+
+
+def downstream(graph: Graph, nodes: Iterable[Node]) -> set[str]:
+    """The nodes' results, and all that depends on them."""
+    reached = {node.output for node in nodes}
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.add(node.output)
+    return reached

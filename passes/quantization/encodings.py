@@ -1,0 +1,67 @@
+"""The two ways in which a tensor becomes codes: by fixed scales, or by a scale for each row, found at run time."""
+
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from ir import Array, Range
+from passes.calibration.balance import Stakes
+from passes.calibration.statistics import TensorStatistics
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """x = (code - zero) * step, with a value for each channel."""
+
+    precision: ClassVar = "static"
+    steps: Array
+    zeros: Array
+    codes: tuple[int, int]  # the least and the greatest
+
+    @classmethod
+    def of(cls, span: Range, channels: int, codes: tuple[int, int]) -> "Static":
+        low = np.minimum(np.broadcast_to(span.low, channels), 0, dtype=np.float64)  # padding needs a code for zero
+        steps = np.maximum((np.maximum(span.high, 0) - low) / (codes[1] - codes[0]), 1e-20)
+        return cls(steps, np.round(codes[0] - low / steps, 4), codes)
+
+    def noise(self, seen: TensorStatistics) -> Array:
+        """The mean square error in each channel."""
+        exact = seen.rows / self.steps + self.zeros
+        return np.square(np.clip(np.rint(exact), *self.codes) - exact).mean(0) * self.steps**2
+
+
+@dataclass(frozen=True, eq=False)
+class PerRow:
+    """x = (code - zero) * size * step + centre, where the size of each row lets it just fill the codes."""
+
+    precision: ClassVar = "per-row"
+    steps: Array
+    centres: Array
+    zero: int  # 0 if no value is below its centre, and otherwise 128
+
+    @classmethod
+    def best(cls, seen: TensorStatistics, floor: float, stakes: Stakes) -> "PerRow":
+        """From steps that suit the weights to steps that even out the peaks. No value can be below the floor."""
+        middles = seen.mean * seen.count / (seen.count + 4)  # a few rows say little about the mean
+        candidates, suited = [], stakes.suited_steps()
+        for centres, zero in [(middles, 128), (np.full_like(middles, floor), 0)][: 1 + np.isfinite(floor)]:
+            peaks = np.maximum(seen.high - centres, centres - seen.low)
+            peaks = stakes.floored(peaks / (peaks.max() or 1) + 1e-6)
+            for share in (0, 0.35, 0.7):
+                steps = stakes.floored(peaks**share * (suited / suited.max()) ** (1 - share) + 1e-6)
+                candidates.append(cls(steps / steps.max(), centres, zero))
+        return min(
+            candidates, key=lambda each: each.noise(seen) @ stakes.inputs + stakes.weight_harm(each.steps).item()
+        )
+
+    @property
+    def levels(self) -> int:
+        return 255 - self.zero
+
+    def noise(self, seen: TensorStatistics) -> Array:
+        peaks = np.abs((seen.rows - self.centres.astype(np.float32)) / self.steps.astype(np.float32)).max(1)
+        return np.square(peaks / self.levels, dtype=np.float64).mean() / 12 * self.steps**2
+
+
+Encoding: TypeAlias = Static | PerRow

@@ -1,0 +1,95 @@
+"""The pass that tries the quantized model before it is final, so that no output or channel is silently ruined."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ir import Array, Graph, model_name
+from passes.bundle import load_graph
+from passes.calibration.ranges import is_imposed
+from passes.calibration.sensitivity import Prober, energies
+from passes.calibration.watch import SELECTIONS, downstream, results
+from passes.context import Context
+from passes.parallel import in_parallel
+from passes.quantization.plan import is_automatic
+from passes.quantization.scales import InsertScales
+from passes.quantization.weights import QuantizeWeights
+
+RUINED_TENSOR, RUINED_CHANNEL = 10, 3  # dB
+ROUNDS = 3
+BLAME = 0.9  # the share of the harm to remove in one round
+
+
+def quantize(graph: Graph, context: Context) -> Graph:
+    """From ranges to the int8 graph. It may be called again under other settings; unchanged layers are reused."""
+    return QuantizeWeights()(InsertScales()(graph, context), context)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Rehearse quantization, and mark for float the layers that would ruin an output or one of its channels."""
+
+    def __call__(self, graph: Graph, context: Context) -> Graph:
+        statistics = context.statistics
+        imposed = any(is_imposed(graph, name, statistics) for name in graph.ranges)
+        rounds = ROUNDS if is_automatic(context.config) and not imposed and not context.config.quantization.runs else 0
+        while damage := _damage(graph, context):
+            names = ", ".join(repr(model_name(name)) for name in damage)
+            if not rounds or not _widen(graph, damage, f"in 8 bits it ruined some or all of {names}", context):
+                cure = "The report ranks the layers by harm; quantization.skip keeps them in float."
+                context.log.warning("Quantization ruins some or all of %s. %s", names, cure)
+                break
+            rounds -= 1
+        return graph
+
+
+def _damage(graph: Graph, context: Context) -> dict[str, Array]:
+    """For each result that is ruined, or has ruined channels: the weight of squared error there, and 0 elsewhere."""
+    witnesses = context.statistics.witnesses
+    if not witnesses:
+        return {}
+    quantized = quantize(graph, context)
+    chosen = downstream(graph, [node for node in graph.nodes if isinstance(node.op, SELECTIONS)])  # may be reordered
+    judged = [name for name in results(graph) if name not in chosen and name in quantized.types]
+    if not (judged := [name for name in judged if name in witnesses[0]]):
+        return {}
+    public = {name: public for public, name in quantized.outputs.items()}
+    public |= {name: name for name in judged if name not in public}
+    # With the same outputs as the bundle, the objects compiled here serve again there.
+    model = load_graph(
+        quantized.with_outputs(dict(quantized.outputs) | {public[n]: n for n in judged}), context.toolchain
+    )
+    runs = list(in_parallel(lambda index: model.run(context.samples[index]), witnesses))
+    damage = {}
+    for name in judged:
+        pairs = [(witness[name], run[public[name]]) for witness, run in zip(witnesses.values(), runs)]
+        if (pairs := [(a, b) for a, b in pairs if a.shape == b.shape]) and (weight := _ruined(pairs)).any():
+            damage[name] = weight
+    return damage
+
+
+def _ruined(pairs: list[tuple[Array, Array]]) -> Array:
+    with np.errstate(invalid="ignore"):
+        signals, noises = energies([a for a, _ in pairs]), energies([b - a for a, b in pairs])
+    # A channel that is rarely anything but zero says too little.
+    supports = energies([np.abs(a) > 1e-6 * np.sqrt(signals[0]) for a, _ in pairs])
+    weight = np.zeros(())
+    for signal, noise, support in zip(signals, noises, supports):
+        floor = RUINED_CHANNEL if signal.ndim else RUINED_TENSOR
+        ruined = (noise > signal * 10 ** (-floor / 10)) & (support > (0.25 if signal.ndim else 0))
+        weight = weight + ruined / np.where(ruined, signal, 1)
+    return weight
+
+
+def _widen(graph: Graph, damage: Mapping[str, Array], reason: str, context: Context) -> bool:
+    """Mark the layers that do most of the damage. False if none is left to blame."""
+    sensitivities = Prober(graph, context).measure(damage)
+    harms = {name: choice.harm_under(sensitivities[name]) for name, choice in context.plan.items()}
+    left = total = sum(harms.values())
+    for name in sorted(harms, key=lambda name: -harms[name] / context.plan[name].cycles):
+        if left <= (1 - BLAME) * total:
+            break
+        context.widened[name] = reason
+        left -= harms[name]
+    return total > 0

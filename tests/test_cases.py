@@ -1,0 +1,53 @@
+"""Every provoking model, through the whole compiler, against ONNX Runtime."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import runtime
+from passes import Config, compile_model
+from tests.cases import CASES
+
+
+def outcome(folder, **settings):
+    """The case's demands, and for each output what ONNX Runtime and our build give on the test samples."""
+    facts = json.loads((folder / "case.json").read_text())
+    config = Config(
+        model=folder / "model.onnx",
+        output=folder / "bundle",
+        shapes=facts.get("shapes", {}),
+        calibration={"data": folder / "calibration.npz"},
+        **settings,
+    )
+    model, session = runtime.load(compile_model(config)), onnxruntime.InferenceSession(folder / "model.onnx")
+    arrays = dict(np.load(folder / "test.npz"))
+    samples = [dict(zip(arrays, values)) for values in zip(*arrays.values())]
+    expected, actual = zip(*(session.run(None, each) for each in samples)), [model.run(each) for each in samples]
+    names = [output.name for output in session.get_outputs()]
+    assert list(actual[0]) == names
+    return facts, {name: (np.array(e), np.array([each[name] for each in actual])) for name, e in zip(names, expected)}
+
+
+def decibels(expected, actual):
+    noise = np.square(actual - expected, dtype=np.float64).sum()
+    return 10 * np.log10(np.square(expected, dtype=np.float64).sum() / (noise + 1e-300))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_float32(name, tmp_path):
+    facts, outputs = outcome(CASES[name].write(tmp_path), precision="float32")
+    for expected, actual in outputs.values():
+        assert np.abs(actual - expected).max() <= facts["float_tolerance"] * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_default_int8(name, tmp_path):
+    facts, outputs = outcome(CASES[name].write(tmp_path))
+    parts = list(outputs.values())
+    for part in facts.get("slices", []):
+        span = range(part["start"], part["stop"])
+        parts.append([each.take(span, part["axis"] + 1) for each in outputs[part["output"]]])
+    assert min(decibels(*part) for part in parts) >= facts["int8_min_db"]
+    assert any(not np.allclose(*part, rtol=0, atol=1e-5 * np.abs(part[0]).max()) for part in parts), "all is float"
