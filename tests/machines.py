@@ -64,19 +64,22 @@ class Machine:
             write_bundle(graph, Path(folder), Toolchain(self.compiler), [self.resolved])
 
     def load(self, graph, threads=1):
-        folder = tempfile.TemporaryDirectory()
-        self.write(graph, folder.name)
-        if self.target == "wasm":
-            model = WasmModel(folder.name)
-        elif self.launcher is None:
-            model = runtime.load(folder.name, threads)
-        else:
-            compiler, _ = Toolchain(self.compiler).select([self.resolved])
-            build = [*compiler.command, "example.c", read_manifest(folder.name).library, "-o", "example"]
-            subprocess.run(build, cwd=folder.name, check=True)
-            model = ExampleProgram(folder.name, self.launcher, threads)
-        model.folder_keeper = folder
+        (model,) = self.load_each(graph, [threads]).values()
         return model
+
+    def load_each(self, graph, thread_counts):
+        """A model for each count, from one build. WebAssembly has only the one thread."""
+        keeper = tempfile.TemporaryDirectory()
+        folder = keeper.name
+        self.write(graph, folder)
+        if self.target == "wasm":
+            return {1: WasmModel(folder)}
+        if self.launcher is None:
+            return {count: runtime.load(folder, count) for count in thread_counts}
+        compiler, _ = Toolchain(self.compiler).select([self.resolved])
+        build = [*compiler.command, "example.c", read_manifest(folder).library, "-o", "example"]
+        subprocess.run(build, cwd=folder, check=True)
+        return {count: ExampleProgram(folder, self.launcher, count, keeper) for count in thread_counts}
 
 
 MACHINES = {
@@ -100,8 +103,8 @@ MACHINES = {
 class ExampleProgram:
     """Runs a bundle through its built example program."""
 
-    def __init__(self, folder, launcher="", threads=1):
-        self.folder, self.manifest = Path(folder), read_manifest(str(folder))
+    def __init__(self, folder, launcher="", threads=1, keeper=None):
+        self.folder, self.keeper, self.manifest = Path(folder), keeper, read_manifest(str(folder))
         self.command = [*shlex.split(launcher), "./example", str(threads), "weights.bin"]
 
     def run(self, inputs):

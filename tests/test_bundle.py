@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,14 @@ def test_two_models_link_into_one_cpp_program_and_need_no_system(tmp_path):
     assert all(name.startswith("first_") for kind, name in symbols if kind in "TDR")
     writable = shell("size -A first/libfirst.a | awk '$1 ~ /^.(bss|data|data.rel|data.rel.local)$/ && $2'", tmp_path)
     assert writable == ""
+
+
+def test_the_c_example_reads_a_digit(tmp_path):
+    for name in ("c", "digits"):
+        shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns("build"))
+    octavo = f"PYTHONPATH='{EXAMPLES.parent}' '{sys.executable}' -m passes.pipeline --quiet"
+    shell(f'make -j2 OCTAVO="{octavo}"', tmp_path / "c")
+    assert shell("build/classify < three.txt", tmp_path / "c") == "3\n"
 
 
 def test_bytes_depend_on_neither_the_folder_nor_the_cache(tmp_path, monkeypatch):

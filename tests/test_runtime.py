@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -142,6 +143,22 @@ for _ in range(20):
 """
     done = run_script(script, bundle)
     assert done.returncode == 0, done.stderr
+
+
+@on_linux
+def test_idle_threads_sleep_and_wake(bundle):
+    def all_sleep():
+        return all(
+            Path(f"/proc/self/task/{task}/stat").read_text().rpartition(")")[2].split()[0] == "S" for task in workers
+        )
+
+    others = set(os.listdir("/proc/self/task"))
+    model = runtime.load(bundle, threads=9)
+    workers, expected = set(os.listdir("/proc/self/task")) - others, model.run(sample())
+    assert len(workers) == 8
+    for _ in range(3):
+        assert any(all_sleep() or time.sleep(0.01) for _ in range(6000))
+        assert same(model.run(sample()), expected)
 
 
 def test_loading_imports_little(bundle):

@@ -14,10 +14,13 @@ import runtime
 from ir import Builder, TensorType, UserError, interpret
 from ir.dims import symbol
 from ir.ops import Attention, AveragePool, Dequantize, MaxPool, Normalize, Quantize, Softmax
+from passes import Config, compile_model
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
+from tests.cases import CASES
 from tests.layers import convolve
 from tests.machines import MACHINES, QEMU_ARM, ExampleProgram
+from tests.same_bytes import differences, graph_of, side_by_side
 
 on_x86 = pytest.mark.skipif(HOST_ARCHITECTURE != "x86_64", reason="it needs an x86 CPU")
 PRIMITIVES = {"Fma": "abc", "Min": "ab", "Max": "ab", "Floor": "a", "Round": "a", "Sqrt": "a"}
@@ -62,10 +65,6 @@ def tour():
     return builder.finish(outputs), inputs
 
 
-def as_bytes(outputs):
-    return {name: (array.shape, array.tobytes()) for name, array in outputs.items()}
-
-
 @cache
 def expected():
     graph, inputs = tour()
@@ -79,10 +78,20 @@ def test_the_host_agrees_with_numpy():
 
 @pytest.mark.parametrize("machine", [name for name in MACHINES if name not in ("zig", "neon-zig", "generic-clang")])
 def test_every_machine_gives_the_same_bytes(machine):
-    graph, inputs = tour()
-    for threads in (1, 2, 3):
-        outputs = as_bytes(MACHINES[machine].load(graph, threads).run(inputs))
-        assert [name for name, content in as_bytes(expected()).items() if outputs[name] != content] == []
+    assert differences(machine, *tour(), expected()) == []
+
+
+def test_the_quantized_cases_give_the_same_bytes_on_arm(tmp_path, pytestconfig):
+    graphs, inputs, wanted = {}, {}, {}
+    for name, case in CASES.items():
+        folder = case.write(tmp_path)
+        settings = {"model": folder / "model.onnx", "calibration": {"data": folder / "calibration.npz"}}
+        bundle = compile_model(Config(output=folder / "bundle", **settings))
+        sample = {key: samples[0] for key, samples in np.load(folder / "test.npz").items()}
+        graphs[name] = graph_of(bundle)
+        inputs |= {f"{name}/{key}": array for key, array in sample.items()}
+        wanted |= {f"{name}/{key}": array for key, array in runtime.load(bundle).run(sample).items()}
+    assert differences(pytestconfig.getoption("--on") or "neon-dot", side_by_side(graphs), inputs, wanted) == []
 
 
 def relu_graph():

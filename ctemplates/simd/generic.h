@@ -6,6 +6,8 @@
 
 #if __FLT_EVAL_METHOD__ == 1 || __FLT_EVAL_METHOD__ == 2
 #error "Floats must be computed in their own precision. On 32-bit x86, add -msse2 -mfpmath=sse."
+#elif defined(__arm__) && defined(__ARM_NEON) && defined(__clang__)
+#error "NEON on 32-bit Arm takes subnormal numbers for zero. Add -mfpu=vfpv4, or with zig -mcpu=baseline-neon."
 #endif
 
 enum { CODE_ROWS = 2, PAIR_ROWS = 2, FLOAT_ROWS = 2 };

@@ -30,17 +30,17 @@ _AVX2 = ("-mavx2", "-mfma")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 DOT_PRODUCTS = "-march=armv8.2-a+dotprod"
 # The cycles of avx2 are measured. Those of the VNNI and Arm targets are llvm-mca's (benchmarks/inner_loops.py),
-# and the last two are counts of instructions.
+# and the rest come from counting instructions.
 _BEST_FIRST = [
     Target("avx512-vnni", _AVX512, "x86_64", "CPU_AVX512_VNNI", narrow=False, registers=32,
-           code_cycles=0.6, pair_cycles=0.6, float_cycles=0.6),
+           code_cycles=0.8, pair_cycles=0.8, float_cycles=1.0),
     Target("avx-vnni", (*_AVX2, "-mavxvnni"), "x86_64", "CPU_AVX_VNNI", narrow=False,
-           code_cycles=1.0, pair_cycles=1.0, float_cycles=1.0),
+           code_cycles=1.2, pair_cycles=1.2, float_cycles=1.0),
     Target("avx2", _AVX2, "x86_64", "CPU_AVX2"),
     Target("neon-dot", (DOT_PRODUCTS,), "aarch64", "CPU_NEON_DOT", narrow=False, signed=True, registers=32,
-           code_cycles=2.0, pair_cycles=8.0, float_cycles=2.0),
+           code_cycles=2.0, pair_cycles=10.0, float_cycles=2.0),
     Target("neon", (), "aarch64", signed=True, registers=32,
-           code_cycles=8.0, widen_cycles=6.0, pair_cycles=8.0, float_cycles=4.0),
+           code_cycles=8.0, widen_cycles=6.0, pair_cycles=9.3, float_cycles=4.0),
     Target("wasm", ("-msimd128",), "wasm32", code_cycles=8.0, widen_cycles=4.0, pair_cycles=3.0, float_cycles=50.0),
     Target("generic", (), None, code_cycles=8.0, widen_cycles=8.0, pair_cycles=24.0, float_cycles=50.0),
 ]  # fmt: skip
