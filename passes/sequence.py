@@ -9,6 +9,7 @@ from passes.calibration import Calibrate, FoldRanges, Instrument
 from passes.context import Context
 from passes.manager import Entry
 from passes.quantization import Guard, InsertScales, QuantizeWeights
+from passes.report import MeetBudget, Report, has_budget
 from passes.samples import EmbedImage
 from passes.simplify import SIMPLIFICATIONS, InferShapes
 
@@ -42,9 +43,11 @@ BUILT_IN = (
     Entry(Instrument(), _quantizes),
     Entry(Calibrate(), _quantizes),
     Entry(FoldRanges(), _quantizes),
+    Entry(MeetBudget(), has_budget),
     Entry(Guard(), _quantizes, optional=True),
     Entry(InsertScales(), _quantizes),
     Entry(QuantizeWeights(), _quantizes),
     CODEGEN,
     Entry(ExportOnnx(), optional=True),
+    Entry(Report(), optional=True),
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ir import Array, Graph, Node
+from ir import Array, Graph, Node, Range
 from ir.dims import highest
 from passes.calibration.balance import Stakes
 from passes.calibration.carry import ANYTHING, carry
@@ -41,6 +41,7 @@ class Choice:
     output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
     harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
     reason: str = ""  # why it is wider than usual
+    span: Range | None = None  # the range of its input, if that is rounded
 
     def harm_under(self, sensitivity: Sensitivity) -> float:
         return float(np.sum(sensitivity.inputs * self.input_noise) + np.sum(sensitivity.outputs * self.output_noise))
@@ -154,7 +155,8 @@ class Planner:
         else:
             runs = [0] + [run for run in RUNS if costs.int8_cycles(run) < costs.int8_cycles(run // 2)]
             runs = runs if self._settings.narrow_sums else [0]
-        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, input_noise=input_noise)
+        span = self._graph.ranges[node.inputs[0]]
+        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, input_noise=input_noise, span=span)
         return [
             self._judged(node, replace(plain, cycles=costs.int8_cycles(run), run=run, output_noise=noise))
             for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))

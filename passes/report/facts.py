@@ -1,0 +1,87 @@
+"""What the report says. report.json is these classes as they stand; None marks what does not apply or is unknown."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from passes.context import Decision
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    type: str
+    db: float | None  # these three for float outputs only
+    cosine: float | None
+    worst_channel: "Channel | None"
+    agreement: float | None  # the share of top classes, or of whole numbers, that are float's
+
+
+@dataclass(frozen=True)
+class Channel:
+    axis: int
+    index: int
+    db: float
+
+
+@dataclass(frozen=True)
+class Score:
+    measure: Literal["top-1", "metric"]  # top-1 is in percent
+    float32: float
+    int8: float
+
+    @property
+    def drop(self) -> float:
+        return self.float32 - self.int8
+
+
+@dataclass(frozen=True)
+class Verdict:
+    samples: int
+    source: Literal["validation", "held-back", "calibration"]
+    outputs: list[Output]
+    score: Score | None
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    operator: str
+    input: str
+    precision: str
+    kernel: str
+    work: float  # its share of the multiply-adds
+    db: float | None  # of its result, with the error of all the layers before it
+    cosine: float | None
+    clamped: float | None  # the share of its input's values that fall outside their range
+    harm: float | None  # its share of the predicted noise at the outputs
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    span: tuple[float, float]  # of the histogram
+    counts: list[int]
+    range: tuple[float, float]  # from the lowest channel's to the highest one's
+    median_range: tuple[float, float] | None  # if each channel has its own
+    clamped: float
+
+
+@dataclass(frozen=True)
+class Sizes:
+    float_bytes: int | None  # of the weights before quantization
+    weight_bytes: int
+    macs: int  # at the largest input
+    int8_work: float  # the share of those that are in 8 bits
+
+
+@dataclass(frozen=True)
+class Facts:
+    verdict: Verdict | None
+    note: str | None  # why there is no verdict
+    sizes: Sizes
+    layers: list[Layer]
+    tensors: list[Tensor]
+    decisions: list[Decision]
+
+    def most_harmful(self) -> list[Layer]:
+        return sorted((layer for layer in self.layers if layer.harm), key=lambda layer: -(layer.harm or 0))[:3]

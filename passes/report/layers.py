@@ -1,0 +1,87 @@
+"""The report's rows: one for each layer, and one for each tensor with a range."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ir import Array, Graph, Node, Range, model_name
+from ir.dims import highest
+from ir.ops import QConv
+from ir.tensors import CODE
+from passes.codegen.program import StepInfo
+from passes.context import Context
+from passes.report.comparison import Comparison, results_of
+from passes.report.facts import Layer, Tensor
+
+REARRANGEMENTS = ("Reshape", "Transpose", "Quantize")
+BINS = 64
+MARGIN = 0.04  # of a histogram's width, left empty at each end
+SLACK = 1 / 510  # of a range: a value within half a code of it is only rounded
+
+
+def work_by_layer(graph: Graph) -> dict[Node, int]:
+    """The nodes that multiply and add, and how often at the largest input."""
+    counts = {node: highest(node.op.macs(graph.types[node.output], *graph.input_types(node))) for node in graph.nodes}
+    return {node: count for node, count in counts.items() if count}
+
+
+def describe_tensors(graph: Graph, values: Mapping[str, Array], ranges: Mapping[str, Range]) -> dict[str, Tensor]:
+    seen = {name: rows for name, rows in values.items() if rows.size}
+    return {name: _describe_tensor(_known_name(graph, name), rows, ranges[name]) for name, rows in seen.items()}
+
+
+def _describe_tensor(name: str, rows: Array, chosen: Range) -> Tensor:
+    slack = SLACK * (chosen.high - chosen.low)
+    clamped = float(np.mean((rows < chosen.low - slack) | (rows > chosen.high + slack)))
+    finite = rows[np.isfinite(rows)].astype(np.float64)
+    bounds = float(np.min(chosen.low)), float(np.max(chosen.high))
+    low, high = float(finite.min(initial=bounds[0])), float(finite.max(initial=bounds[1]))
+    margin = max(MARGIN * (high - low), 1e-6 * abs(high), 1e-30)
+    span = low - margin, high + margin
+    median = float(np.median(chosen.low)), float(np.median(chosen.high))
+    counts = np.histogram(finite, BINS, span)[0].tolist()
+    return Tensor(name, span, counts, bounds, None if median == bounds else median, clamped)
+
+
+def describe_layers(
+    graph: Graph,
+    steps: Sequence[StepInfo],
+    comparison: Comparison | None,
+    tensors: Mapping[str, Tensor],
+    context: Context,
+) -> Iterator[Layer]:
+    work, plan = work_by_layer(graph), context.plan
+    all_work, all_harm = sum(work.values()), sum(choice.harm for choice in plan.values())
+    kernels = {name: step.kernel for step in reversed(steps) if step.macs for name in step.nodes}
+    for node, macs in work.items():
+        choice = next((plan[name] for name in results_of(graph, node) if name in plan), None)
+        likeness = comparison.likeness.get(node) if comparison else None
+        source, precision = choice.source if choice else node.inputs[0], _precision(graph, node)
+        if choice and choice.precision == "per-row":
+            precision += " per row"
+        yield Layer(
+            name=node.name,
+            operator=node.kind,
+            input=_known_name(context.reference or graph, source),
+            precision=precision,
+            kernel=kernels.get(node.name, ""),
+            work=macs / all_work,
+            db=likeness.db if likeness else None,
+            cosine=likeness.cosine if likeness else None,
+            clamped=tensors[source].clamped if precision == "int8" and source in tensors else None,
+            harm=float(choice.harm / all_harm) if choice and all_harm else None,
+        )
+
+
+def _precision(graph: Graph, node: Node) -> str:
+    if not isinstance(node.op, QConv):
+        return "float32"
+    return "int8" if graph.types[node.inputs[0]].dtype == CODE else "int8 weights"
+
+
+def _known_name(graph: Graph, tensor: str) -> str:
+    """The model's name for the values, where the compiler has rearranged them under a name of its own."""
+    while re.search(r"#\d+$", tensor) and (node := graph.producer(tensor)) and node.kind in REARRANGEMENTS:
+        tensor = node.inputs[0]
+    return model_name(tensor)
