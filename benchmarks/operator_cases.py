@@ -52,7 +52,11 @@ def indices(size: int, *shape: int) -> Input:
 MAP, PICTURE, SMALL_MAP = floats(1, 64, 112, 112), floats(1, 3, 512, 512), floats(1, 64, 56, 56)
 MATRIX, TOKENS, CUBE = floats(1000, 1000), floats(4, 256, 768), floats(1, 16, 16, 32, 32)
 POSITIVE, FRACTIONS = replace(MATRIX, low=0.1), replace(MATRIX, low=-0.9, high=0.9)
-CODES, INTEGERS, FLAGS = Input(MAP.shape, "uint8", 0, 256), Input(MATRIX.shape, "int32", 1, 999), Input(MATRIX.shape, "bool", 0, 2)
+CODES, INTEGERS, FLAGS = (
+    Input(MAP.shape, "uint8", 0, 256),
+    Input(MATRIX.shape, "int32", 1, 999),
+    Input(MATRIX.shape, "bool", 0, 2),
+)
 SAME = {"kernel_shape": [3, 3], "pads": [1] * 4}
 
 FAMILIES = {

@@ -28,14 +28,18 @@ def model_and_feed(case: Case) -> tuple[onnx.ModelProto, dict[str, Array]]:
             feed[names[-1]] = operand.draw(rng)
         elif operand is not None:
             array = operand.draw(rng) if isinstance(operand, Input) else np.array(operand)
-            constants.append(onnx.numpy_helper.from_array(array.astype("f") if array.dtype == "d" else array, names[-1]))
+            constants.append(
+                onnx.numpy_helper.from_array(array.astype("f") if array.dtype == "d" else array, names[-1])
+            )
     results = [f"y{index}" for index in range(case.results)]
     inputs = [
         onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feed.items()
     ]
     node = onnx.helper.make_node(case.operator, names, results, **case.attributes)
-    graph = onnx.helper.make_graph([node], case.operator, inputs, [*map(onnx.helper.make_empty_tensor_value_info, results)], constants)
+    graph = onnx.helper.make_graph(
+        [node], case.operator, inputs, [*map(onnx.helper.make_empty_tensor_value_info, results)], constants
+    )
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
     return onnx.shape_inference.infer_shapes(model), feed
 

@@ -86,7 +86,7 @@ INLINE void reduce_numbers(box plane, number_type type, combiner how)
     }
 }
 
-/* Combines `count` blocks of integers, of `size` bytes and `step` apart, element by element. Compilers vectorise this. */
+/* Combines blocks of integers, of `size` bytes and `step` apart, element by element. Compilers vectorise this. */
 INLINE void fold_blocks(uint8_t *totals, const uint8_t *source, size_t size, ptrdiff_t step, size_t count,
                         number_type type, combiner how)
 {
