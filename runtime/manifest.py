@@ -70,4 +70,4 @@ def read_manifest(folder: str) -> Manifest:
 
 
 def _tensor(facts: dict[str, Any]) -> Tensor:
-    return Tensor(**facts | {"dtype": np.dtype(facts["dtype"]), "shape": tuple(facts["shape"])})
+    return Tensor(**facts)._replace(dtype=np.dtype(facts["dtype"]), shape=tuple(facts["shape"]))

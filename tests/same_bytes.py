@@ -1,18 +1,16 @@
-"""Runs quantized models on other targets and compilers, and compares their output bytes with those of the host.
+"""Runs a bundle's model on other targets and compilers, and compares the output bytes with those of the host."""
 
-python -m tests.same_bytes BUNDLE SAMPLE.npz [MACHINE...]
-"""
-
+import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-import runtime
 from ir import Graph
 from ir.onnx import read_model
 from ir.onnx.export import locked_graph
+from passes.bundle import load_graph
 from tests.machines import MACHINES
 
 
@@ -35,25 +33,31 @@ def side_by_side(graphs):
     return Graph(tuple(inputs), outputs, tuple(nodes), constants, types)
 
 
-def differences(machine, graph, inputs, expected):
+def differences(machine, graph, inputs, expected, thread_counts=(1, 2, 3)):
     """The outputs that differ, each with the number of threads."""
     found = []
-    for threads, model in MACHINES[machine].load_each(graph, (1, 2, 3)).items():
+    for threads, model in MACHINES[machine].load_each(graph, thread_counts).items():
         for name, array in model.run(inputs).items():
             if (array.shape, array.tobytes()) != (expected[name].shape, expected[name].tobytes()):
                 found.append((name, threads))
     return found
 
 
-def main(bundle, sample, *machines):
-    graph, inputs = graph_of(bundle), dict(np.load(sample))
-    expected, status = runtime.load(bundle, threads=1).run(inputs), 0
-    for machine in machines or MACHINES:
-        found = differences(machine, graph, inputs, expected)
+def main():
+    parser = argparse.ArgumentParser("python -m tests.same_bytes", description=__doc__)
+    parser.add_argument("bundle")
+    parser.add_argument("sample", help="a .npz with one run's inputs")
+    parser.add_argument("--on", nargs="+", choices=MACHINES, default=MACHINES)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2, 3])
+    options = parser.parse_args()
+    graph, inputs = graph_of(options.bundle), dict(np.load(options.sample))
+    expected, status = load_graph(graph).run(inputs), 0
+    for machine in options.on:
+        found = differences(machine, graph, inputs, expected, options.threads)
         print(f"{machine}: {found or 'the same bytes'}", flush=True)
         status |= bool(found)
     return status
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -1,13 +1,28 @@
 #include "kernels/tiles.h"
 #include "simd/vector.h"
 
+#ifndef float_add /* a target may have a quicker form for an x whose lanes are equal */
+#define float_add(sum, x, w) nf_fma(x, w, sum)
+#endif
+
+/* A tall tile reaches its lower rows from a second pointer, or their offsets would outnumber the registers. */
+#define UPPER_ROWS 6
+#define ROW(r) (CODE_ROWS > UPPER_ROWS && r >= UPPER_ROWS ? lower_row(x, r) : x.data + r * x.stride)
+
+INLINE const uint8_t *lower_row(matrix x, size_t r)
+{
+    const uint8_t *lower = x.data + UPPER_ROWS * x.stride;
+    __asm__("" : "+r"(lower));
+    return lower + (r - UPPER_ROWS) * x.stride;
+}
+
 /* One step of a tile: `statement` sees row r's four bytes as `a`, and register i of the weights as `b`. */
 #define TILE_STEP(statement)                                                          \
     do {                                                                              \
         const vi weights = vi_load(w);                                                \
         __builtin_prefetch((const void *)ahead, 0, 2);                                \
         UNROLLED for (size_t r = 0; r < rows; r++) {                                  \
-            const nu a = nu_splat(LOAD(uint32_t, x.data + r * x.stride));             \
+            const nu a = nu_splat(LOAD(uint32_t, ROW(r)));                            \
             FOR_PARTS(const nu b = weights.part[i]; if (i < parts) statement)                   \
         }                                                                             \
         x.data += STEP_BYTES, w += PANEL_STEP_BYTES, ahead += pace;                   \
@@ -61,7 +76,7 @@ INLINE void float_tile(const size_t rows, const int parts, uint8_t *sums, size_t
     nf total[FLOAT_ROWS][PARTS];
     UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(total[r][i] = nf_splat(0)) }
     while (w != end)
-        TILE_STEP(total[r][i] = nf_fma((nf)a, (nf)b, total[r][i]));
+        TILE_STEP(total[r][i] = float_add(total[r][i], (nf)a, (nf)b));
     FOR_SUMS(STORE(nf, at, total[r][i]))
     p->ahead = ahead;
 }

@@ -38,6 +38,7 @@ typedef uint8_t vb __attribute__((vector_size(LANES)));
 #define STORE(type, address, v) (((UNALIGNED(type) *)(void *)(address))->value = (v))
 
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* it also warns of a loop that it has removed */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 256")
