@@ -161,7 +161,7 @@ def _explaining(place: Path) -> Iterator[None]:
     except OSError as error:
         is_full = error.errno in _FULL_DISK
         cure = "Free some space there, or choose another disk." if is_full else "Choose a folder that you may write to."
-        cause = f"a file cannot be written: {error.strerror or error}"
+        cause = f"a file cannot be written or read: {error.strerror or error}"
         raise UserError(cause, place=str(error.filename or place), cure=cure) from error
     except MemoryError:
         cure = "Lower the sizes under `shapes`, or build on a machine with more memory."

@@ -17,6 +17,7 @@ if sys.platform != "win32":
 
 MANIFEST = "manifest.json"
 STAGING_PREFIX = ".octavo-staging-"
+_OUR_HEADER = "octavo.h"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # the flag has this value on macOS too, as RENAME_SWAP
 
 
@@ -79,6 +80,8 @@ def _carry_over(old: Path, new: Path) -> None:
     """Link into the new folder whatever Octavo did not write in the old one."""
     manifest = read_manifest(old)
     ours = {MANIFEST, *manifest["files"]} if manifest else set()
+    if not manifest and (old / _OUR_HEADER).is_file():  # a bundle whose manifest is damaged
+        ours = set(files_in(new))
     our_folders = {folder.as_posix() for name in ours for folder in Path(name).parents}
     for path in sorted(_walk(old)):
         name = path.relative_to(old).as_posix()

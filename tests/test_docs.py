@@ -1,5 +1,6 @@
 """The manual's commands and code are run, a page at a time, beside a copy of the examples."""
 
+import os
 import re
 import shlex
 import shutil
@@ -12,7 +13,8 @@ from ruamel.yaml import YAML
 from passes import Config, compile_model
 from tests.projects import ROOT, finish, spawn
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
+NEED_DOWNLOADS = [ROOT / "examples/detector/README.md"]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 QUOTED_FILE = re.compile(r"(?:#|/\*) (examples/\S+)(?: \*/)?\n")
 # These install things, run these very tests, or need the benchmark models.
@@ -60,10 +62,14 @@ def test_settings_quotations_and_links_are_right(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if script(page) and page not in NEED_DOWNLOADS], ids=name_of)
 def test_commands_and_code_run(page, checkout):
-    commands = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}; octavo() {{ python -m passes.pipeline "$@"; }}'
-    finish(spawn(f"{commands}\n{script(page)}", cwd=checkout, program=("bash", "-exc"))).succeeded()
+    (checkout / "bin").mkdir()
+    for name, arguments in {"python": "", "octavo": "-m passes.pipeline"}.items():
+        (checkout / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
+        (checkout / "bin" / name).chmod(0o755)
+    path = f"{checkout / 'bin'}:{os.environ['PATH']}"
+    finish(spawn(script(page), cwd=checkout, program=("bash", "-exc"), PATH=path)).succeeded()
 
 
 def test_the_demo_finds_int8_as_accurate_as_float(checkout):

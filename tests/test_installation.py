@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -31,8 +32,8 @@ def home(tmp_path_factory):
     source, env = home / "source", home / "env"
     for name in PACKAGES:
         shutil.copytree(ROOT / name, source / name, ignore=LEFTOVERS)
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
+    for file in filter(Path.is_file, ROOT.glob("[!.]*")):
+        shutil.copy(file, source)
     for step in ("init -q", "add .", "-c user.name=Test -c user.email=test@example.com commit -qm Source"):
         subprocess.run(["git", *step.split()], cwd=source, check=True)
     call(*PIP, "wheel", *OFFLINE, f"git+{source.as_uri()}", cwd=home)

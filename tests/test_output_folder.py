@@ -95,6 +95,7 @@ def test_a_loaded_bundle_keeps_running_and_a_link_stays_a_link(project):
     old, x = runtime.load(project.output), {"x": noise(1, 3, 8, 8)}
     before = old.run(x)["y"]
     onnx.save(tiny_model(seed=1), project.folder / "model.onnx")
+    project.write("out/manifest.json", "{damaged")
     project.build().succeeded()
     np.testing.assert_array_equal(old.run(x)["y"], before)
     assert not np.array_equal(runtime.load(project.output).run(x)["y"], before) and project.output.is_symlink()

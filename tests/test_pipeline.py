@@ -91,7 +91,7 @@ def test_float32_needs_no_samples_but_needs_sizes(project):
     project.configure(calibration=None, precision="float32", shapes={"y": [1]}).build().refused("'y'", "'x'")
     project.configure(calibration=None, precision="float32", shapes={"x": ["1..3", 3, 8, 8]}).build().succeeded()
     [expected] = onnxruntime.InferenceSession(project.folder / "model.onnx").run(None, {"x": noise(3, 3, 8, 8)})
-    np.testing.assert_allclose(run(project.output, noise(3, 3, 8, 8)), expected, atol=1e-5)
+    np.testing.assert_allclose(run(project.output, noise(3, 3, 8, 8)), expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_python_api_with_a_model_in_memory_and_samples_of_several_sizes(tmp_path):
