@@ -27,14 +27,8 @@ class MeetBudget:
     def __call__(self, graph: Graph, context: Context) -> Graph:
         _require_measures(graph, context)
         trials = Trials(graph, context)
-        best = trials()
-        if not best.passes:
-            best = _sweep_thresholds(trials, best, context)
-        if not best.passes:
-            best = _raise_rate(trials, best, context)
-        if not best.passes and best.is_quantized:
-            _skip_layers(trials, best, graph, context)
-        settings = _fastest(trials.done, context).settings
+        _search(trials, graph, context)
+        settings = _fastest(list(trials.done.values()), context).settings
         context.log.info("%s", _advice(settings))
         context.config = changed(context.config, settings)
         return FoldRanges()(graph, context) if "calibration" in settings else graph
@@ -50,13 +44,26 @@ def _require_measures(graph: Graph, context: Context) -> None:
         raise UserError("the model has no float output to measure in dB", place="validation.min_db", cure=cure)
 
 
+def _search(trials: Trials, graph: Graph, context: Context) -> None:
+    """The cheapest remedies come first."""
+    if (plain := trials({})).passes or (ranged := _sweep_thresholds(trials, plain, context)).passes:
+        return
+    if (slower := _raise_rate(trials, ranged, context)).passes:
+        return
+    # The planner leaves alone what the user has fixed. With that in float, the rest may be fast again.
+    if (wider := _skip_layers(trials, slower, graph, context)).passes:
+        faster = trials(ranged.with_quantization(skip=wider.settings["quantization"]["skip"]))
+        if not faster.passes:
+            _raise_rate(trials, faster, context)
+
+
 def _sweep_thresholds(trials: Trials, best: Trial, context: Context) -> Trial:
     """Other ranges cost no time. OpenVINO's sweep, which ends early once the thresholds stop gaining."""
     if not any(choice.precision == "static" for choice in best.choices.values()):
         return best
     is_classic, last = context.config.calibration.method != "auto", -math.inf
     for threshold in THRESHOLDS:
-        trial = trials(calibration={"method": "percentile", "percentile": threshold})
+        trial = trials({"calibration": {"method": "percentile", "percentile": threshold}})
         # `auto` also widens layers by itself, which is worth more than a gain that misses the budget.
         if trial.passes or (is_classic and trial.slack > best.slack):
             best = trial
@@ -71,7 +78,7 @@ def _raise_rate(trials: Trials, start: Trial, context: Context) -> Trial:
     usual = context.config.quantization.time_per_db
 
     def at(step: float) -> Trial:
-        return trials(**start.settings, quantization={"time_per_db": float(f"{usual * RATE_FACTOR**step:.3g}")})
+        return trials(start.with_quantization(time_per_db=float(f"{usual * RATE_FACTOR**step:.3g}")))
 
     best = start
     for step in range(1, RATE_STEPS + 1):
@@ -83,7 +90,7 @@ def _raise_rate(trials: Trials, start: Trial, context: Context) -> Trial:
     return best
 
 
-def _skip_layers(trials: Trials, start: Trial, graph: Graph, context: Context) -> None:
+def _skip_layers(trials: Trials, start: Trial, graph: Graph, context: Context) -> Trial:
     """Return layers to float, those first that do the most harm for the time that they save."""
     worth: dict[str, float] = {}
     for output, choice in start.choices.items():
@@ -93,12 +100,10 @@ def _skip_layers(trials: Trials, start: Trial, graph: Graph, context: Context) -
     order = sorted(worth, key=lambda name: -worth[name])[:-1]  # a model with none left would not be int8
 
     def at(count: float) -> Trial:
-        skip = (*context.config.quantization.skip, *order[: math.ceil(count)])
-        quantization = start.settings.get("quantization", {}) | {"skip": skip}
-        return trials(**start.settings | {"quantization": quantization})
+        return trials(start.with_quantization(skip=(*context.config.quantization.skip, *order[: math.ceil(count)])))
 
-    if order and at(len(order)).passes:
-        _bisect(at, 0, len(order), math.ceil(math.log2(len(order))))
+    most = at(len(order))
+    return (most.passes and _bisect(at, 0, len(order), math.ceil(math.log2(len(order) or 1)))) or most
 
 
 def _bisect(at: Callable[[float], Trial], failing: float, passing: float, halvings: int) -> Trial | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from passes.report.likeness import Likeness
 from passes.report.runs import Runner, judged_samples, looks
 from passes.report.verdict import Judge
 
-SAMPLES_BY_LAYER = 16
+SAMPLES_BY_LAYER = 8
 WORTH_PLAIN_BUILDS = 64  # samples; builds that show no layers run about twice as fast
 
 
@@ -29,26 +30,24 @@ def compare(
     reference: Graph, graph: Graph, layers: Collection[Node], ranged: Collection[str], context: Context
 ) -> Comparison:
     results = {node: shared[-1] for node in layers if (shared := _shared_results(reference, graph, node))}
-    likeness = {node: Likeness() for node in results}
-    values: dict[str, list[Array]] = {name: [] for name in ranged if name in reference.types}
+    ranged = [name for name in ranged if name in reference.types]
     judge, count = Judge(reference, context), len(judged_samples(context))
-
-    closely = range(count if count < WORTH_PLAIN_BUILDS else SAMPLES_BY_LAYER)
-    runners = Runner(reference, context, [*results.values(), *values]), Runner(graph, context, results.values())
-    for expected, found in looks(runners, closely, context):
+    runners = Runner(reference, context, [*results.values(), *ranged]), Runner(graph, context, results.values())
+    close = list(looks(runners, range(min(count, SAMPLES_BY_LAYER)), context, show_rows=True))
+    if count >= WORTH_PLAIN_BUILDS:
+        del runners
+        runners = Runner(reference, context), Runner(graph, context)
+    for expected, found in chain(close, looks(runners, range(len(close), count), context)):
         judge.add(expected.outputs, found.outputs)
-        if judge.count <= SAMPLES_BY_LAYER:
-            for node, result in results.items():
-                if expected.rows[result].shape == found.rows[result].shape:  # a count of boxes may differ
-                    likeness[node].add(expected.rows[result], found.rows[result])
-            for name, rows in values.items():
-                rows.append(expected.rows[name])
-    del runners
-    if rest := range(len(closely), count):
-        for expected, found in looks((Runner(reference, context), Runner(graph, context)), rest, context):
-            judge.add(expected.outputs, found.outputs)
-    compared = {node: each for node, each in likeness.items() if each.signals}
-    return Comparison(judge.verdict(), compared, {name: np.concatenate(rows) for name, rows in values.items()})
+
+    likeness = {}
+    for node, result in results.items():
+        pairs = [[look.rows[result] for look in pair] for pair in close]
+        if alike := [(a, b) for a, b in pairs if a.shape == b.shape]:  # a count of boxes may differ
+            likeness[node] = Likeness()
+            likeness[node].add(*map(np.concatenate, zip(*alike)))
+    values = {name: np.concatenate([expected.rows[name] for expected, _ in close]) for name in ranged}
+    return Comparison(judge.verdict(), likeness, values)
 
 
 def results_of(graph: Graph, layer: Node) -> Iterator[str]:

@@ -13,7 +13,7 @@ from passes.parallel import in_parallel
 
 MOST_CALIBRATION_SAMPLES = 16
 AT_ONCE = 16  # samples whose outputs wait in memory
-VALUES_KEPT = 4096  # of one tensor in one sample, in whole rows
+VALUES_KEPT = 2048  # of one tensor in one sample, in whole rows
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -36,19 +36,21 @@ class Runner:
         judging.samples = judged_samples(context)
         self._watcher = Watcher(graph, [*self._watched, *graph.outputs.values()], judging)
 
-    def __call__(self, index: int) -> Look:
+    def __call__(self, index: int, show_rows: bool) -> Look:
         run, outputs = self._watcher.run(index), {}
         for name, tensor in self._outputs.items():
             outputs[name] = value = run.values[tensor]
             if (padded := run.padded(value.shape)) is not None:
                 outputs[name] = np.where(padded.reshape(*value.shape[:-1], 1), value.dtype.type(0), value)
-        return Look(outputs, {name: _some(run.rows(name)) for name in self._watched})
+        return Look(outputs, {name: _some(run.rows(name)) for name in self._watched if show_rows})
 
 
-def looks(runners: Sequence[Runner], indices: range, context: Context) -> Iterator[list[Look]]:
+def looks(runners: Sequence[Runner], indices: range, context: Context, show_rows: bool = False) -> Iterator[list[Look]]:
     """For each sample, what each runner shows."""
     for start in context.progress(range(0, len(indices), AT_ONCE), "comparing with float"):
-        yield from in_parallel(lambda index: [run(index) for run in runners], indices[start : start + AT_ONCE])
+        yield from in_parallel(
+            lambda index: [run(index, show_rows) for run in runners], indices[start : start + AT_ONCE]
+        )
 
 
 def _some(rows: Array) -> Array:

@@ -1,5 +1,6 @@
 """Trying settings against an accuracy budget."""
 
+import json
 import logging
 import math
 from copy import copy
@@ -66,18 +67,26 @@ class Trial:
     def is_quantized(self) -> bool:
         return any(choice.precision != "float" for choice in self.choices.values())
 
+    def with_quantization(self, **values: Any) -> Settings:
+        return self.settings | {"quantization": self.settings.get("quantization", {}) | values}
+
 
 class Trials:
     """Quantizes and runs the model under each setting that it is given, and remembers the outcomes."""
 
     def __init__(self, graph: Graph, context: Context) -> None:
-        self.done: list[Trial] = []
+        self.done: dict[str, Trial] = {}
         self._graph, self._context = graph, context
         self._indices, self._expected = range(len(judged_samples(context))), Store()
         for (look,) in looks([Runner(graph, context)], self._indices, context):
             self._expected.append(look.outputs)
 
-    def __call__(self, **settings: dict[str, Any]) -> Trial:
+    def __call__(self, settings: Settings) -> Trial:
+        if (key := json.dumps(settings, sort_keys=True)) not in self.done:
+            self.done[key] = self._run(settings)
+        return self.done[key]
+
+    def _run(self, settings: Settings) -> Trial:
         context = copy(self._context)  # the copy shares `rounded`, so only the layers that change are rounded again
         context.config, context.log = changed(context.config, settings), _UNHEARD
         context.statistics, context.widened, context.decisions = copy(context.statistics), dict(context.widened), []
@@ -90,5 +99,4 @@ class Trials:
         verdict, doubt = judge.verdict(), max((each.standard_error for each in judge.likeness.values()), default=0)
         trial = Trial(settings, context.plan, verdict, slack(verdict, context.config.validation, doubt))
         self._context.log.debug("budget: %+.2f to spare in %.3g cycles with %s", trial.slack, trial.cycles, settings)
-        self.done.append(trial)
         return trial
