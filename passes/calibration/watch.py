@@ -11,6 +11,7 @@ from ir.ops import ArgReduce, Attention, NonMaxSuppression, TopK
 from ir.tensors import FLOAT
 from passes.bundle import load_graph
 from passes.context import Context
+from passes.samples import naming
 
 HIDDEN = -1000  # a mask this low leaves a key no weight
 SELECTIONS = (ArgReduce, NonMaxSuppression, TopK)
@@ -48,7 +49,8 @@ class Watcher:
 
     def run(self, index: int) -> Run:
         sample = self._samples[index]
-        values = {**self._graph.constants, **sample, **(self._model.run(sample) if self._model else {})}
+        with naming(self._samples, index):
+            values = {**self._graph.constants, **sample, **(self._model.run(sample) if self._model else {})}
         dims = (pair for name in self._symbolic for pair in zip(self._graph.types[name].shape, values[name].shape))
         sizes = {symbol.name: size for dim, size in dims if (symbol := as_symbol(dim))}
         padding: dict[tuple[int, ...], Array] = {}

@@ -37,7 +37,7 @@ class Loaded:
         return sample
 
     def select(self, indices: Sequence[int] | None = None) -> Samples:
-        return Samples(self.read, range(len(self.store)) if indices is None else indices)
+        return Samples(self.read, self.store.places, range(len(self.store)) if indices is None else indices)
 
     def split(self) -> tuple[Samples, Samples]:
         """Most to calibrate on, and about an eighth, evenly spread, to hold back."""
@@ -73,16 +73,16 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         survey.add(sample)
         prints.append(fingerprint(sample))
         if (size := _rows_to_a_batch(stored_slots, sample, entry.place)) == 1 and not rows:
-            loaded.store.append(sample)
+            loaded.store.append(sample, entry.place)
             continue
         _require_alike(rows, sample, entry.place)
         rows.append(sample)
         if len(rows) == size:
-            loaded.store.append(_joined(rows))
+            loaded.store.append(_joined(rows), f"the batch that ends with {entry.place}")
             rows = []
     if rows:  # the last batch is filled by repeating its rows
         picks = [index % len(rows) for index in range(size)]
-        loaded.store.append(_joined([rows[pick] for pick in picks]))
+        loaded.store.append(_joined([rows[pick] for pick in picks]), f"the batch that ends with {entry.place}")
         loaded.order += [len(loaded.names) - len(rows) + pick for pick in picks[len(rows) :]]
     if not loaded.names:
         raise UserError("there are no samples", place=source.place, cure="Give at least one; a hundred is typical.")

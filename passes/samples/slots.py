@@ -46,7 +46,7 @@ class Slot:
     @property
     def batch(self) -> int:
         """The fewest rows that a run takes."""
-        return self.axes[0].low if self.axes else 1
+        return max(1, self.axes[0].low) if self.axes else 1
 
     def fit(self, value: Any, place: str) -> Array:
         """The value in the input's type and rank. It may be a single row of a larger batch."""

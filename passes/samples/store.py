@@ -5,10 +5,12 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import runtime
 from ir import UserError
 from passes.context import Sample
 
@@ -16,6 +18,7 @@ from passes.context import Sample
 class Store:
     def __init__(self) -> None:
         self.shapes: list[dict[str, tuple[int, ...]]] = []
+        self.places: list[str] = []  # where each came from
         self._ends = [0]
         self._lock = threading.Lock()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the store)
@@ -24,7 +27,7 @@ class Store:
     def __len__(self) -> int:
         return len(self.shapes)
 
-    def append(self, sample: Sample) -> None:
+    def append(self, sample: Sample, place: str) -> None:
         try:
             pickle.dump(sample, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
@@ -33,6 +36,7 @@ class Store:
             cause = f"the samples cannot be kept: {error.strerror}"
             raise UserError(cause, place=tempfile.gettempdir(), cure=cure) from None
         self._ends.append(self._file.tell())
+        self.places.append(place)
         self.shapes.append({name: array.shape for name, array in sample.items()})
 
     def read(self, index: int) -> Sample:
@@ -46,13 +50,24 @@ class Samples(Sequence[Sample]):
     """Some of a store's samples. Each is read when it is asked for, and belongs to the caller."""
 
     read: Callable[[int], Sample]
+    places: Sequence[str]
     indices: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: Any) -> Any:
-        return Samples(self.read, self.indices[index]) if isinstance(index, slice) else self.read(self.indices[index])
+        return replace(self, indices=self.indices[index]) if isinstance(index, slice) else self.read(self.indices[index])
+
+
+@contextmanager
+def naming(samples: Sequence[Sample], index: int) -> Iterator[None]:
+    """Say which sample it is if a model refuses it, as for a token outside its table."""
+    try:
+        yield
+    except runtime.InputError as error:
+        place = samples.places[samples.indices[index]] if isinstance(samples, Samples) else f"sample {index}"
+        raise UserError(f"the model cannot run on it: {error}", place=place, cure="Mend it, or leave it out.") from None
 
 
 def fingerprint(sample: Sample) -> str:
