@@ -14,6 +14,7 @@ from typing import Any
 
 import onnx
 
+import runtime
 from ir import Graph, UserError, to_text, verify
 from ir.onnx.export import save_onnx
 from passes import cache, folder, manifest, plugins, snapshots
@@ -71,6 +72,7 @@ def check(config: Config) -> list[str]:
 def passes_of(config: Config) -> list[Entry]:
     for source in config.plugins:
         plugins.load(source)
+    plugins.resolve(config.validation.metric)  # a slip in its name should not wait for calibration
     return arrange(BUILT_IN, config)
 
 
@@ -163,6 +165,11 @@ def _explaining(place: Path) -> Iterator[None]:
         cure = "Free some space there, or choose another disk." if is_full else "Choose a folder that you may write to."
         cause = f"a file cannot be written or read: {error.strerror or error}"
         raise UserError(cause, place=str(error.filename or place), cure=cure) from error
+    except runtime.LoadError as error:
+        cure = "Point TMPDIR at a folder from which programs may run, and check the setting 'compiler'."
+        raise UserError(
+            f"the library made for calibration does not load: {error}", place=str(place), cure=cure
+        ) from None
     except MemoryError:
         cure = "Lower the sizes under `shapes`, or build on a machine with more memory."
         raise UserError("the build ran out of memory", place=str(place), cure=cure) from None

@@ -27,7 +27,7 @@ def blame(what: str, place: str) -> Iterator[None]:
         yield
     except (UserError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename.startswith((*_OURS, contextmanager.__code__.co_filename)):
             frames = frames.tb_next

@@ -71,5 +71,6 @@ def compiler_fingerprint() -> str:
     """Of Octavo's own source, and of what decides how its arithmetic rounds."""
     folders = (*PACKAGES, Path(__file__).resolve().parent)
     files = (folder / name for folder in folders for name in files_in(folder) if "__pycache__" not in name)
-    blas = [(each.get("version"), each.get("architecture")) for each in threadpoolctl.threadpool_info()[:1]]
-    return cache.digest(platform.machine(), repr(blas), *map(hash_file, files))
+    libraries = (each for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas")
+    blas = sorted(f"{each['version']} {each.get('architecture')}" for each in libraries)
+    return cache.digest(platform.machine(), *blas, *map(hash_file, files))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import helper
 
 import passes
 import runtime
@@ -126,6 +127,16 @@ def test_a_quantized_model_needs_no_samples_and_is_not_quantized_again(project):
     assert contents(project.output)["weights.bin"] == without
 
 
+def test_a_sample_that_the_model_refuses_is_named(project):
+    nodes = [helper.make_node("Gather", ["table", "x"], ["rows"]), helper.make_node("MatMul", ["rows", "w"], ["y"])]
+    constants = [onnx.numpy_helper.from_array(noise(rows, 64), name) for name, rows in {"table": 50, "w": 64}.items()]
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.INT64, [1, 10])
+    graph = helper.make_graph(nodes, "lookup", [x], [helper.make_empty_tensor_value_info("y")], constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), project.folder / "model.onnx")
+    np.savez(project.folder / "samples.npz", x=np.arange(60).reshape(6, 10))
+    project.build().refused("samples.npz, sample 5", "index")
+
+
 def test_passes_are_listed_placed_and_switched_off(project):
     built_in = names(octavo("--list-passes"))
     assert [name for name in built_in if name in ANCHORS] == ANCHORS
@@ -158,6 +169,7 @@ def test_options_are_converted_and_an_edited_pass_runs_anew(project):
         ({"use": "absent.py:Say"}, ["absent.py"]),
         ({"use": "absent.module:Say"}, ["no module named 'absent'"]),
         ({"use": "broken.py:Say"}, ["broken.py", "SyntaxError"]),
+        ({"use": "exits.py:Say"}, ["exits.py", "SystemExit"]),
         ({"use": "mine.py:Say"}, ["needs the option 'word'"]),
         ({"use": "mine.py:Say", "options": {"wrod": "a"}}, ["'wrod'", "'word'"]),
         ({"use": "mine.py:Say", "options": {"word": "a", "times": "many"}}, ["'times'", "integer"]),
@@ -166,6 +178,7 @@ def test_options_are_converted_and_an_edited_pass_runs_anew(project):
 )
 def test_a_faulty_pass_is_blamed(project, custom, words):
     project.write("broken.py", "def (")
+    project.write("exits.py", "raise SystemExit(0)")
     outcome = project.configure(passes=[{"after": "infer_shapes"} | custom]).build().refused(*words)
     assert "manager.py" not in outcome.err and not project.output.exists()
 

@@ -62,7 +62,7 @@ def test_the_manifest_has_the_hashes_of_all_inputs_and_files(project):
 
 
 def test_the_lock_needs_no_samples_and_gives_the_same_results(project):
-    project.configure(image={"embed": False}).build().succeeded()
+    project.build().succeeded()
     (project.folder / "samples.npz").unlink()
     project.configure(model="out/quantized.onnx", output="again", target="generic").build().succeeded()
     first, second = (runtime.load(project.folder / name).run({"x": noise(1, 3, 8, 8)}) for name in ("out", "again"))
@@ -100,7 +100,7 @@ def test_the_cache_is_never_stale(project, monkeypatch):
     def save_model(seed):
         (project.folder / "data.bin").unlink(missing_ok=True)
         model = tiny_model(seed=seed)
-        model.doc_string = str(project.folder) + unique
+        model.doc_string = unique
         onnx.save(model, project.folder / "model.onnx", save_as_external_data=True, location="data.bin")
 
     def generate(scale):
@@ -108,6 +108,11 @@ def test_the_cache_is_never_stale(project, monkeypatch):
         code = "import numpy as np\ndef go():\n    yield np.full((3, 8, 8), np.loadtxt(__file__[:-7] + 'numbers.txt'))"
         project.write("make.py", code)
         project.configure(precision="float32", calibration={"data": "make.py:go"})
+
+    def edit_octavo():
+        (project.folder / "source").mkdir()
+        project.write("source/new.py", "")
+        monkeypatch.setattr(snapshots, "PACKAGES", [*snapshots.PACKAGES, project.folder / "source"])
 
     unique = os.urandom(8).hex()
     project.configure(precision="float32")
@@ -118,13 +123,8 @@ def test_the_cache_is_never_stale(project, monkeypatch):
         lambda: project.configure(precision="float32", disable="trim_work"),
         lambda: generate(1),
         lambda: generate(2),
-        lambda: monkeypatch.setattr(snapshots, "PACKAGES", [*snapshots.PACKAGES, project.folder / "source"]) or add(),
+        edit_octavo,
     ):
-
-        def add():
-            (project.folder / "source").mkdir()
-            project.write("source/new.py", "")
-
         change()
         assert "infer_shapes" in project.build("--verbose").succeeded().err
     assert REUSED in project.build("--verbose").succeeded().err

@@ -100,6 +100,10 @@ def test_rows_are_gathered_into_a_fixed_batch_with_their_labels(tmp_path):
     assert loaded.labels(tmp_path / "labels.txt").tolist() == [0, 1, 2, 3, 4, 5, 4, 5]
 
 
+def test_a_batch_that_may_be_empty_takes_single_rows():
+    assert load(list(noise(3, 2, 3)), shapes={"x": ["0..2", 2, 3]}).shapes() == [{"x": (1, 2, 3)}] * 3
+
+
 def test_scalars_and_inputs_of_unknown_rank():
     inputs = [ModelInput("rate", INDEX, ()), ModelInput("any", FLOAT, None)]
     loaded = load([{"rate": [8000], "any": np.ones((2, 5))}, {"rate": 16000, "any": np.ones((2, 7))}], inputs)

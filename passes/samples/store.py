@@ -57,7 +57,9 @@ class Samples(Sequence[Sample]):
         return len(self.indices)
 
     def __getitem__(self, index: Any) -> Any:
-        return replace(self, indices=self.indices[index]) if isinstance(index, slice) else self.read(self.indices[index])
+        return (
+            replace(self, indices=self.indices[index]) if isinstance(index, slice) else self.read(self.indices[index])
+        )
 
 
 @contextmanager
