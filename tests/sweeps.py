@@ -8,6 +8,7 @@ import passes.bundle
 from ir import Builder, TensorType, interpret
 from ir.dims import symbol, symbols_in, value_of
 from ir.ops import Concat, Expand
+from passes.codegen import fold_scales
 
 SPECIAL_FLOATS = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 3e38, -3e38, 1e-40])
 
@@ -89,7 +90,7 @@ class Sweep(Builder):
             first, *others = (passes.bundle.load_graph(graph, threads=count) for count in threads)
         for inputs in self.samples():
             actual = first.run(inputs)
-            for name, wanted in interpret(graph, inputs).items():
+            for name, wanted in interpret(fold_scales(graph), inputs).items():
                 assert_agree(actual[name], wanted, self.tolerances[name], name)
             for model in others:
                 assert [name for name, x in model.run(inputs).items() if x.tobytes() != actual[name].tobytes()] == []

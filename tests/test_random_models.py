@@ -16,6 +16,7 @@ from ir.onnx import read_model
 from ir.onnx.export import locked_graph
 from ir.ops import Attention, Convolution, MatMul, Normalize, QConv, Recurrent, Reduce, Softmax
 from ir.tensors import FLOAT
+from passes.codegen import fold_scales
 from tests.random_models import TOLERANCE, RandomModel, scale_of
 from tests.random_recipes import RECIPES
 from tests.sweeps import assert_agree
@@ -67,7 +68,8 @@ def test_int8_agrees_with_its_meaning(model, tmp_path):
     samples = [{name: spec.draw(model.rng, 1)[0] for name, spec in model.inputs.items()} for _ in range(4)]
     show = {"use": f"{__file__}:ShowSums", "before": "codegen"}
     bundle = build(model, tmp_path, samples, passes=[show])
-    graph, actual = locked_graph(read_model(bundle / "quantized.onnx")), runtime.load(bundle).run(model.feed())
+    graph = fold_scales(locked_graph(read_model(bundle / "quantized.onnx")))
+    actual = runtime.load(bundle).run(model.feed())
     assert any(isinstance(node.op, QConv) and graph.types[node.inputs[0]].dtype != FLOAT for node in graph.nodes)
     sums = set(free_sums(graph))
     given = {f"given {name}": actual[public] for public, name in graph.outputs.items() if name in sums}

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import runtime
+from ir import interpret
 from ir.dims import symbol
 from ir.ops import Dequantize, Map, Quantize, primitives
 from ir.ops.formula import FORMULAS
 from passes.bundle import load_graph
-from passes.codegen import lower
+from passes.codegen import fold_scales, lower
 from passes.codegen.targets import REFERENCE
 from tests.layers import convolve
 from tests.sweeps import SPECIAL_FLOATS, Sweep, extreme
@@ -95,6 +96,33 @@ def test_a_gated_residual_block_is_one_step_for_each_convolution():
     sweep.expect(sweep.emit(Quantize(), total, 30.0, 128.0))
     sweep.check()
     assert len(lower(sweep.finish(sweep.results), REFERENCE).steps) == 2
+
+
+def folding_sweep(seed):
+    sweep, rng = Sweep(seed), np.random.default_rng(seed)
+    for clamp, skip, gain in itertools.product((None, "Relu", "Clip"), (None, "codes", "float32"), (40, 1e12)):
+        x = sweep.data("uint8", (2, 9, 9, 24), extreme)
+        y = convolve(sweep, rng, x, 24, 4)
+        if skip == "codes":
+            y = sweep.map("Add", sweep.emit(Dequantize(), x, rng.uniform(0.005, 0.01, 24), rng.uniform(0, 255, 24)), y)
+        elif skip:
+            y = sweep.map("Add", y, sweep.data(skip, sweep.shape(x)))
+        y = sweep.map(clamp, y, *[-0.5, 2.0] * (clamp == "Clip")) if clamp else y
+        sweep.expect(sweep.emit(Quantize(), y, gain * rng.uniform(1, 2, 24), sweep.pick(0.0, rng.uniform(0, 99, 24))))
+    planes = sweep.transpose(sweep.data("float32", (2, 3, 5, 7)), (0, 2, 3, 1))
+    sweep.expect(sweep.emit(Quantize(), planes, np.float32([20, 50, 90]), np.float32([100, 0, 128])))
+    return sweep
+
+
+def test_folded_scales_move_only_a_rare_code_and_only_by_one():
+    sweep = folding_sweep(0)
+    sweep.check()
+    graph, inputs = sweep.finish(sweep.results), next(sweep.samples())
+    folded = fold_scales(graph)
+    assert not {"Add", "Dequantize", "Relu"} & {node.kind for node in folded.nodes}
+    before, after = (np.concatenate(list(interpret(each, inputs).values()), None) for each in (graph, folded))
+    assert np.abs(before.astype(int) - after).max() <= 1
+    assert np.mean(before != after) < 1e-4
 
 
 def test_every_nan_leaves_with_the_same_bits():

@@ -17,6 +17,7 @@ from ir.ops import Attention, AveragePool, Dequantize, MaxPool, Normalize, Quant
 from passes import Config, compile_model
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
+from passes.codegen import fold_scales
 from tests.cases import CASES
 from tests.layers import convolve
 from tests.machines import MACHINES, QEMU_ARM, ExampleProgram
@@ -72,7 +73,8 @@ def expected():
 
 
 def test_the_host_agrees_with_numpy():
-    for name, meaning in interpret(*tour()).items():
+    graph, inputs = tour()
+    for name, meaning in interpret(fold_scales(graph), inputs).items():
         np.testing.assert_allclose(expected()[name], meaning, rtol=1e-4 * (name == "attention"), err_msg=name)
 
 

@@ -37,20 +37,27 @@ INLINE const uint8_t *lower_row(matrix x, size_t r)
     UNROLLED for (size_t r = 0; r < rows; r++) { FOR_PARTS(uint8_t *const at = sums + r * stride + i * NATIVE_BYTES; if (i < parts) statement) }
 
 /* The weights keep each run within what `run_sum` holds, so the total is exact for every input. The 32-bit sums
- * stay in memory, since the runs fill the registers. */
+ * stay in memory, since the runs fill the registers; but a single row would wait for each of its stores. */
 INLINE void code_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     TILE_START;
     const size_t run_bytes = p->run * PANEL_STEP_BYTES;
     const uint8_t *before = (const uint8_t *)p->offsets;
     size_t before_stride = 0;
+    vi total = before ? vi_load(before) : (vi){{{0}}};
     do {
         const uint8_t *const stop = w + size_min(run_bytes, (size_t)(end - w));
         run_sum run[CODE_ROWS][PARTS];
         TILE_STEP(run[r][i] = run_start(a, b));
         while (w != stop)
             TILE_STEP(run[r][i] = run_add(run[r][i], a, b));
-        FOR_SUMS(STORE(nu, at, LOAD(nu, before + r * before_stride + i * NATIVE_BYTES) + run_total(run[r][i])))
+        if (rows == 1) {
+            FOR_SUMS(STORE(nu, at, total.part[i] += run_total(run[r][i])))
+        } else if (before) {
+            FOR_SUMS(STORE(nu, at, LOAD(nu, before + r * before_stride + i * NATIVE_BYTES) + run_total(run[r][i])))
+        } else {
+            FOR_SUMS(STORE(nu, at, run_total(run[r][i])))
+        }
         before = sums, before_stride = stride;
     } while (w != end);
     p->ahead = ahead;

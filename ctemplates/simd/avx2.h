@@ -32,7 +32,8 @@ INLINE nb nb_max(nb a, nb b) { return (nb)_mm256_max_epu8((__m256i)a, (__m256i)b
 INLINE ni ni_load_codes(const uint8_t *p) { return (ni)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p)); }
 INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)p)); }
 
-/* Rounds to nearest even. No lane is above 255; negative ones and NaN give 0. */
+/* Rounds to nearest even. No lane is above 255; negative ones and NaN give 0. Here, any lane below 2^31 saturates. */
+#define CODES_SATURATE
 INLINE vb vf_to_codes(vf x)
 {
     const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(x.part[0]), _mm256_cvtps_epi32(x.part[1]));

@@ -48,6 +48,16 @@ INLINE vi vi_bits(vf x) { RETURN_PARTS(vi, (nu)x.part[i]); }
 INLINE vf vf_to_bool(vf x) { return vf_Not(vf_Equal(x, vf_splat(0))); }
 INLINE vf vf_from_bool(vf mask) { return vf_And(mask, vf_splat(1)); }
 
+/* Readies a value under 2^31 for vf_to_codes. */
+INLINE vf vf_cap_modest(vf x)
+{
+#ifdef CODES_SATURATE
+    return x;
+#else
+    return vf_Min(vf_splat(255), x);
+#endif
+}
+
 /* True in the first `count` lanes. */
 INLINE vf vf_first_lanes(size_t count)
 {

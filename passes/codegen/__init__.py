@@ -3,4 +3,5 @@
 from passes.codegen import lowerings
 from passes.codegen.lower import lower
 from passes.codegen.program import Program
+from passes.codegen.scales import fold_scales
 from passes.codegen.step import Step, lowering

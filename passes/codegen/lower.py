@@ -10,13 +10,14 @@ from passes.codegen.formulas import formulas_header
 from passes.codegen.fusion import Group, fuse
 from passes.codegen.legalize import legalize
 from passes.codegen.program import Program
+from passes.codegen.scales import fold_scales
 from passes.codegen.step import LOWERINGS, STRIDED, Address, Step
 from passes.codegen.targets import Target
 from passes.codegen.views import Views
 
 
 def lower(graph: Graph, target: Target) -> Program:
-    graph = legalize(graph)
+    graph = legalize(fold_scales(graph))
     step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED))
     # What depends only on the inputs' sizes is checked first: a view may be written before its Concat's turn.
     checker = Checker(step)

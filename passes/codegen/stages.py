@@ -94,7 +94,7 @@ class Stage:
         first, *others = map(self.value, node.inputs)
         dtype = self.step.type(node.inputs[0]).dtype
         if dtype == CODE and node.inputs[0] in self.nodes:  # not yet rounded: that is left to the store
-            first = f"vf_Round(vf_Max({first}, vf_splat(0)))"
+            first = f"vf_Round(vf_Min(vf_Max({first}, vf_splat(0)), vf_splat(255)))"
         if isinstance(node.op, Dequantize):
             return f"vf_Mul(vf_Sub({first}, {others[1]}), {others[0]})"
         if isinstance(node.op, Cast):
@@ -105,20 +105,23 @@ class Stage:
         """Scaling is monotonic, so a clamp before it becomes one after it, where the ends of the codes often serve."""
         x, gain, zero = node.inputs
         low, high = np.zeros((), FLOAT), np.full((), 255, FLOAT)
-        clamp, constants = self.nodes.get(x), self.step.graph.constants
-        if (
-            clamp
-            and clamp.kind in ("Relu", "Clip")
-            and all(name in constants for name in (gain, zero, *clamp.inputs[1:]))
-        ):
+        clamp, constants, sizes = self.nodes.get(x), self.step.graph.constants, self.step.magnitudes
+        if clamp and clamp.kind in ("Relu", "Clip") and {gain, zero, *clamp.inputs[1:]} <= constants.keys():
             ends = [constants[name] for name in clamp.inputs[1:]] or [low, np.full((), np.inf, FLOAT)]
-            if np.all(constants[gain] > 0) and all(end.size == 1 for end in ends):
+            if np.all(constants[gain] > 0) and all(
+                each.ndim <= 1 for each in (*ends, constants[gain], constants[zero])
+            ):
                 x = clamp.inputs[0]
                 low, high = (np.minimum(fma(end, constants[gain], constants[zero]), high) for end in ends)
-        scaled = f"vf_Fma({self.value(x)}, {self.value(gain)}, {self.value(zero)})"
+        scaled = self.value(x)
+        if np.any(constants.get(gain) != 1) or np.any(constants.get(zero) != 0):
+            scaled = f"vf_Fma({scaled}, {self.value(gain)}, {self.value(zero)})"
         if np.any(low > 0.5):
             scaled = f"vf_Max({self.constant(low)}, {scaled})"
-        return f"vf_Min({'vf_splat(255)' if np.all(high > 254.5) else self.constant(high)}, {scaled})"
+        if not np.all(high > 254.5):
+            return f"vf_Min({self.constant(high)}, {scaled})"
+        is_modest = sizes[x] * sizes[gain] + sizes[zero] < 2**30
+        return f"vf_cap_modest({scaled})" if is_modest else f"vf_Min(vf_splat(255), {scaled})"
 
     def _on_integers(self, node: Node) -> str:
         operands = list(map(self.value, node.inputs))
@@ -177,7 +180,14 @@ def elementwise(step: Step, node: Node, op: object) -> None:
         not any(varies[:split]) if name in step.graph.constants else uniform(varies, 0)
         for name, varies in patterns.items()
     )
-    if dense and split == last and isinstance(columns, int) and columns % PANEL and columns < 4 * PANEL and all(repeatable):
+    if (
+        dense
+        and split == last
+        and isinstance(columns, int)
+        and columns % PANEL
+        and columns < 4 * PANEL
+        and all(repeatable)
+    ):
         fold = next(n for n in (16, 8, 4, 2, 1) if rows // n * n == rows)
     loop = Loop(vector=is_vector(step.graph, node), panel=False, columns=columns * fold)
     body = Stage(step, group, loop, split, fold).finish()

@@ -9,6 +9,7 @@ becomes `KERNEL(gather)(&(gather_args){.source = ..., .target = ..., .count = ..
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ from ir import Array, Dim, Graph, Node, TensorType
 from ir.dims import Symbol, highest
 from ir.ops import Op
 from passes.codegen.fusion import Group
+from passes.codegen.magnitudes import magnitudes
 from passes.codegen.program import TEMPLATES, StepInfo, aligned
 from passes.codegen.targets import Target
 from passes.codegen.views import Views
@@ -82,6 +84,10 @@ class Step:
     prepared_bytes: int = 0
     scratch_bytes: int = 0
     _stored: dict[str, Address] = field(default_factory=dict)
+
+    @cached_property
+    def magnitudes(self) -> dict[str, float]:
+        return magnitudes(self.graph)
 
     def type(self, tensor: str) -> TensorType:
         return self.graph.types[tensor]

@@ -49,6 +49,8 @@ class Product:
         else:
             self.label, kind = f"gemm int8, runs of {run}" if target.narrow else "gemm int8", "codes"
             weights, offsets = filters.as_int8, filters.offsets
+            if not target.signed and not filters.zeros.any():
+                offsets = None
             if target.signed:
                 self.form, offsets = (
                     "FLIPPED",

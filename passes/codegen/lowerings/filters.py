@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from ir import Array, Node
+from ir.ops import QConv
 from ir.tensors import CODE
 from passes.codegen.costs import PANEL, Layer
 from passes.codegen.runs import STEP
+from passes.codegen.scales import zero_point_sums
 from passes.codegen.step import Address, Step
 
 
@@ -54,13 +56,13 @@ class Filters:
 
     @cached_property
     def offsets(self) -> Address:
-        """What the zero points take from each sum: -sum(zero * weights), modulo 2^32."""
-        assert self.values is not None
-        groups = self.layer.op.groups
-        zeros = self.step.graph.constants[self.node.inputs[4]].reshape(groups, -1).astype(np.int32)
-        filters = self.values.reshape(groups, self.layer.outputs // groups, -1, zeros.shape[1])
-        sums = np.einsum("gotc,gc->go", filters, zeros, dtype=np.int32)
-        return self.step.store(self._in_panels(-sums.reshape(-1, 1)))
+        """What the zero points take from each sum."""
+        assert self.values is not None and isinstance(self.layer.op, QConv)
+        return self.step.store(self._in_panels(-zero_point_sums(self.layer.op, self.values, self.zeros).reshape(-1, 1)))
+
+    @property
+    def zeros(self) -> Array:
+        return self.step.graph.constants[self.node.inputs[4]]
 
     def repacked(self, kernel: str, size: int, file: str = "packing", **addresses: Address) -> Address:
         """Another form of the panels, by default the int8 ones, made when the model is loaded."""
