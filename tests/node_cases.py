@@ -1,4 +1,4 @@
-"""ONNX's own node tests, imported."""
+"""ONNX's own node tests, imported. `python -m tests.node_cases` runs them all as compiled C, and counts."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -109,3 +109,15 @@ def compiled_faults(cases):
     results = bundle.load_graph(Graph(tuple(inputs), outputs, tuple(nodes), constants, types)).run(inputs)
     faults = {case.name: case.fault([results[f"{case.name}/{x}"] for x in case.graph.outputs]) for case in cases}
     return {name: fault for name, fault in faults.items() if fault}
+
+
+if __name__ == "__main__":
+    cases, refused = node_cases()
+    faults = {name: fault for batch in batches(cases, 200) for name, fault in compiled_faults(batch).items()}
+    for name, error in refused.items():
+        print(f"refused {name}: {' '.join(error.cause.split())}")
+    for name, fault in faults.items():
+        print(f"wrong {name}: {fault}")
+    print(
+        f"of {len(cases) + len(refused)}: {len(cases) - len(faults)} pass, {len(refused)} refused, {len(faults)} wrong"
+    )

@@ -113,7 +113,6 @@ def select(site: Site, condition: Value, a: Value, b: Value) -> Value:
 
 @importer("Cast")
 def cast(site: Site, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """To float16, bfloat16 or float64 is to float32."""
     return _convert(site, x, computed_as(numpy_type(to)))
 
 

@@ -1,6 +1,7 @@
 """The fused float operators that ONNX Runtime's optimiser writes most often."""
 
 from ir.onnx.layers import matmul
+from ir.onnx.operators.activations import swish
 from ir.onnx.operators.normalization import layer_norm
 from ir.onnx.registry import MICROSOFT, importer
 from ir.onnx.site import Site
@@ -14,7 +15,7 @@ def gelu(site: Site, x: Value, bias: Value | None = None) -> Value:
 
 @importer("QuickGelu", domain=MICROSOFT)
 def quick_gelu(site: Site, x: Value, *, alpha: float = 1.702) -> Value:
-    return x.map("Silu") if alpha == 1 else x * (x * alpha).map("Sigmoid")
+    return swish(site, x, alpha=alpha)
 
 
 @importer("SkipLayerNormalization", domain=MICROSOFT)

@@ -48,7 +48,7 @@ def recurrent(
     linear_before_reset: int = 0,
     input_forget: int = 0,
 ) -> tuple[Value, ...]:
-    """Without `input_forget`, and the activations Softsign, ScaledTanh and ThresholdedRelu."""
+    """Not with `input_forget`, or the activations Softsign, ScaledTanh and ThresholdedRelu."""
     site.choice("direction", direction, _REVERSALS)
     if input_forget:
         raise site.error("input_forget is not supported")

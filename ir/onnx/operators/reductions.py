@@ -9,7 +9,7 @@ from ir import ops
 from ir.dims import product
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
-from ir.onnx.values import Value, where
+from ir.onnx.values import Value, stack, where
 from ir.tensors import FLOAT
 
 
@@ -65,7 +65,13 @@ def arg_reduction(site: Site, x: Value, *, axis: int = 0, keepdims: int = 1, sel
 
 @importer("CumSum", "CumProd")
 def accumulation(site: Site, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    along, (function, start) = x.axis(site.integer(axis)), ("sum", 0) if site.operator == "CumSum" else ("product", 1)
-    x = x.flip(along) if reverse else x
-    totals = (x.pad({along: (1, -1)}, start) if exclusive else x).apply(ops.Accumulate(function, along))
-    return totals.flip(along) if reverse else totals
+    function, start = ("sum", 0) if site.operator == "CumSum" else ("product", 1)
+
+    def along(chosen: int) -> Value:
+        terms = x.flip(chosen) if reverse else x
+        totals = (terms.pad({chosen: (1, -1)}, start) if exclusive else terms).apply(ops.Accumulate(function, chosen))
+        return totals.flip(chosen) if reverse else totals
+
+    if axis.constant is not None:
+        return along(x.axis(site.integer(axis)))
+    return stack([along(each) for each in range(x.rank)], 0).take(0, site.checked(axis.reshape()))

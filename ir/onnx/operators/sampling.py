@@ -8,9 +8,9 @@ from typing import Any
 from ir import ops
 from ir.dims import Dim, maximum, product
 from ir.onnx.geometry import Geometry
+from ir.onnx.interpolation import cubic_weight
 from ir.onnx.layers import layer
 from ir.onnx.operators.convolution import kernel_of
-from ir.onnx.operators.resizing import cubic_weight
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
@@ -75,6 +75,18 @@ def grid_sample(
     images = site.iota(x.shape[0]).along(0, len(points)).expand(*points)
     samples = _pixels(x).cast(FLOAT).apply(ops.Resample(0), *_tables(x.shape[2:], images, axes))
     return samples.split_axis(0, *points).move_axis(-1, 1).cast(x.dtype)
+
+
+@importer("AffineGrid")
+def affine_grid(site: Site, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    batch, _, *sizes = site.dims(size)
+    rank = len(sizes)
+    grid = theta.at(2, rank).reshape(batch, *[1] * rank, rank)
+    for axis, count in enumerate(sizes):
+        steps = site.iota(count, FLOAT).along(axis, rank + 1)
+        shares = 2 * steps / maximum(count - 1, 1) if align_corners else (2 * steps + 1) / count
+        grid = grid + (shares - 1) * theta.at(2, rank - 1 - axis).reshape(batch, *[1] * rank, rank)
+    return grid
 
 
 @importer("RoiAlign")

@@ -69,9 +69,13 @@ def _transform(site: Site, x: Value, length: Dim, inverse: int, onesided: int) -
 
 def _matrix(size: int, inverse: int, onesided: int) -> Array:
     """[inputs, real and imaginary, outputs, real and imaginary]: the transforms of the unit vectors."""
-    count = size // 2 + 1 if inverse and onesided else size
-    units = np.eye(count)[:, None] * np.array([[1], [1j]])
-    if inverse and onesided:
-        return np.fft.irfft(units, size)[..., None].astype(FLOAT)
-    spectra = (np.fft.ifft(units) if inverse else np.fft.fft(units))[..., : size // 2 + 1 if onesided else size]
-    return np.stack([spectra.real, spectra.imag], -1, dtype=FLOAT)
+    half = size // 2 + 1
+    inputs, outputs = (size, size) if not onesided else (half, size) if inverse else (size, half)
+    unit, steps = np.arange(size) == 1 % size, np.arange(size, dtype=np.int32)
+    roots = (np.fft.ifft(unit) if inverse else np.fft.fft(unit)).astype(np.complex64)
+    spectra = roots[np.outer(steps[:inputs], steps[:outputs]) % size]
+    matrix = np.stack([spectra, spectra * 1j], 1).view(FLOAT).reshape(inputs, 2, outputs, 2)
+    if not (inverse and onesided):
+        return matrix
+    matrix[1 : (size + 1) // 2] *= 2  # each of these frequencies also stands for its mirror image
+    return matrix[..., :1]
