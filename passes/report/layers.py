@@ -53,7 +53,8 @@ def describe_layers(
 ) -> Iterator[Layer]:
     work, plan = work_by_layer(graph), context.plan
     all_work, all_harm = sum(work.values()), sum(choice.harm for choice in plan.values())
-    kernels = {name: step.kernel for step in reversed(steps) if step.macs for name in step.nodes}
+    # A step that only rounds a layer's input bears its name too, but comes before the layer's own.
+    kernels = {name: step.kernel for step in steps if step.macs for name in step.nodes}
     for node, macs in work.items():
         choice = next((plan[name] for name in results_of(graph, node) if name in plan), None)
         likeness = comparison.likeness.get(node) if comparison else None

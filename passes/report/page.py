@@ -9,7 +9,7 @@ from passes.report import wording
 from passes.report.facts import Facts, Layer, Tensor
 from passes.report.likeness import EXACT_DB
 
-CHART_CEILING_DB = 80
+CHART_CEILING_DB = 60
 
 
 def render(facts: Facts) -> str:
@@ -29,7 +29,7 @@ def db_ticks(layers: Sequence[Layer]) -> list[int]:
     """Round marks from the top of the chart to its foot."""
     values = [min(layer.db, CHART_CEILING_DB) for layer in layers if layer.db is not None and layer.db < EXACT_DB]
     low, high = min([0, *values]), max([10, *values])
-    step = 10 if high - low <= 60 else 20
+    step = 10 if high - low <= 70 else 20
     return list(range(math.ceil(high / step) * step, math.floor(low / step) * step - 1, -step))
 
 
