@@ -6,9 +6,6 @@
 
 enum { WIDEST_TILE = 16, UNROLLED_TAPS = 9 };
 
-/* Hides how an address was made, so that the compiler uses offsets from it, not a register for each. */
-#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
-
 /* Neighbouring outputs share their loads of the inputs. Each sum gets its taps in order. */
 INLINE void add_kernel_row(nf *total, const float *in, const float *taps, const size_t kernel_width, const size_t stride,
                            const size_t dilation, const size_t tile)

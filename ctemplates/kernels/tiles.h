@@ -14,7 +14,7 @@ typedef struct {
     const uint8_t *weights;
     size_t steps;
     size_t columns;         /* for codes: those that matter; a register of sums beyond them may be skipped */
-    size_t run;             /* for codes: the steps that can be summed before widening (see runs.py) */
+    size_t run;             /* for codes: the steps that can be summed before widening, at most all (see runs.py) */
     const int32_t *offsets; /* for codes: what each column's sum starts from, or NULL */
     uintptr_t ahead;        /* the weights that come next, to be prefetched... */
     size_t pace;            /* ...at this many bytes for each step of each tile */

@@ -44,4 +44,7 @@ typedef uint8_t vb __attribute__((vector_size(LANES)));
 #define UNROLLED _Pragma("GCC unroll 256")
 #endif
 
+/* Hides how an address was made, so that the compiler uses offsets from it, not a register for each. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
 #endif
