@@ -79,7 +79,7 @@ class Trials:
         self._graph, self._context = graph, context
         self._indices, self._expected = range(len(judged_samples(context))), Store()
         for (look,) in looks([Runner(graph, context)], self._indices, context):
-            self._expected.append(look.outputs)
+            self._expected.append(look.outputs, "the float outputs")
 
     def __call__(self, settings: Settings) -> Trial:
         if (key := json.dumps(settings, sort_keys=True)) not in self.done:
