@@ -26,12 +26,12 @@ def classic_range(seen: TensorStatistics, config: Config, is_input: bool) -> Ran
         return seen.percentile(config.calibration.percentile)
     if method == "ema":
         return seen.moving_average()
-    if seen.histogram is None or not peak:
+    if method not in NEED_HISTOGRAMS or seen.histogram is None:
         return whole
     if method == "admm":
         clamp, centres = config.quantization.activation_clamp or 127, (np.arange(BINS) + 0.5) * peak / BINS
         peak = clamp * admm_scale(centres, peak / (2.5 * clamp), clamp, 300, seen.histogram).item()
-    elif method == "kl" and not is_input and seen.count >= KL_LEAST_POSITIONS * seen.samples:
+    elif not is_input and seen.count >= KL_LEAST_POSITIONS * seen.samples:
         peak *= (kl_cut(seen.histogram.reshape(KL_BINS, -1).sum(1)) + 0.5) / KL_BINS
     return Range(np.append(np.maximum(seen.low, -peak), -peak), np.append(np.minimum(seen.high, peak), peak))
 

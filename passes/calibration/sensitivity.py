@@ -20,6 +20,7 @@ from passes.parallel import in_parallel
 PROBES = 4
 PATTERNS = 8
 LEAST_VALUES = 16  # in a channel, to know its strength
+OFFSET_WORTH = 0.02
 DEPTHWISE_COHERENCE = 2
 
 
@@ -29,26 +30,32 @@ def spread(items: Sequence[int], count: int) -> list[int]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def energies(values: Sequence[Array]) -> list[Array]:
-    """The mean square of some samples of a tensor: of the whole, then of each channel. All broadcast against it.
+def averages(values: Sequence[Array], power: int = 1) -> list[Array]:
+    """The mean power of some samples of a tensor: of the whole, then of each channel. All broadcast against it.
 
     Channels come second or last, so both axes are tried. What is not finite counts as zero.
     """
-    squares = [np.square(np.nan_to_num(value, posinf=0, neginf=0), dtype=np.float64) for value in values]
-    size, shape = max(1, sum(each.size for each in squares)), values[0].shape
-    found = [np.array(sum(each.sum() for each in squares) / size)]
-    for axis in sorted({1, len(shape) - 1} if len(shape) > 1 else ()):
-        if all(each.shape[axis] == shape[axis] for each in squares) and size >= LEAST_VALUES * shape[axis] > 0:
-            others = tuple(other for other in range(len(shape)) if other != axis)
-            found.append(sum(each.sum(others, keepdims=True) for each in squares) * shape[axis] / size)
-    return found
+    size, shape = max(1, sum(each.size for each in values)), values[0].shape
+    sums: dict[tuple[int, ...], Array | float] = {tuple(range(len(shape))): 0}
+    for axis in (1, len(shape) - 1) if len(shape) > 1 else ():
+        if all(each.shape[axis] == shape[axis] for each in values) and size >= LEAST_VALUES * shape[axis] > 1:
+            sums[tuple(other for other in range(len(shape)) if other != axis)] = 0
+    for value in values:
+        powers = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0) ** power
+        sums = {axes: total + powers.sum(axes, keepdims=True) for axes, total in sums.items()}
+    return [np.asarray(total * np.size(total) / size) for total in sums.values()]
+
+
+def signals(values: Sequence[Array]) -> list[Array]:
+    """As `averages`: the variance, since an offset tells a user little. A constant still counts for something."""
+    return [square - (1 - OFFSET_WORTH) * mean**2 for mean, square in zip(averages(values), averages(values, 2))]
 
 
 def even_weights(statistics: Statistics) -> dict[str, Array]:
     """The weight of squared error in each result, by which weak outputs and channels count as much as strong ones."""
     weights, witnesses = {}, list(statistics.witnesses.values())
     for name in witnesses[0]:
-        parts = energies([witness[name] for witness in witnesses])
+        parts = signals([witness[name] for witness in witnesses])
         if parts[0] > 0:
             weights[name] = np.asarray(sum(1 / (part + 1e-8 * parts[0]) for part in parts)) / len(parts)
     return weights

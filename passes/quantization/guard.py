@@ -8,7 +8,7 @@ import numpy as np
 from ir import Array, Graph, model_name
 from passes.bundle import load_graph
 from passes.calibration.ranges import is_imposed
-from passes.calibration.sensitivity import Prober, energies
+from passes.calibration.sensitivity import Prober, averages, signals
 from passes.calibration.watch import SELECTIONS, downstream, results
 from passes.context import Context
 from passes.parallel import in_parallel
@@ -17,6 +17,7 @@ from passes.quantization.scales import InsertScales
 from passes.quantization.weights import QuantizeWeights
 
 RUINED_TENSOR, RUINED_CHANNEL = 10, 3  # dB
+LEAST_SUPPORT = 0.25  # a channel that is rarely anything but zero says too little
 ROUNDS = 3
 BLAME = 0.9  # the share of the harm to remove in one round
 
@@ -70,14 +71,14 @@ def _damage(graph: Graph, context: Context) -> dict[str, Array]:
 
 
 def _ruined(pairs: list[tuple[Array, Array]]) -> Array:
+    strengths = signals([a for a, _ in pairs])
     with np.errstate(invalid="ignore"):
-        signals, noises = energies([a for a, _ in pairs]), energies([b - a for a, b in pairs])
-    # A channel that is rarely anything but zero says too little.
-    supports = energies([np.abs(a) > 1e-6 * np.sqrt(signals[0]) for a, _ in pairs])
+        noises = averages([b - a for a, b in pairs], 2)
+    supports = averages([np.abs(a) > 1e-6 * np.sqrt(strengths[0]) for a, _ in pairs])
     weight = np.zeros(())
-    for signal, noise, support in zip(signals, noises, supports):
-        floor = RUINED_CHANNEL if signal.ndim else RUINED_TENSOR
-        ruined = (noise > signal * 10 ** (-floor / 10)) & (support > (0.25 if signal.ndim else 0))
+    for index, (signal, noise, support) in enumerate(zip(strengths, noises, supports)):
+        floor, least_support = (RUINED_CHANNEL, LEAST_SUPPORT) if index else (RUINED_TENSOR, 0)
+        ruined = (noise > signal * 10 ** (-floor / 10)) & (support > least_support)
         weight = weight + ruined / np.where(ruined, signal, 1)
     return weight
 

@@ -21,7 +21,7 @@ from passes.quantization.encodings import Encoding, PerRow, Static
 from passes.quantization.rounding import choose_scales, weight_limit
 
 RUNS = (0, 1, 2, 4, 8, 16)
-NEGLIGIBLE = 1e-3  # noise over signal: beyond 30 dB, further decibels are worth less and less
+NEGLIGIBLE = 3e-5  # noise over signal: beyond 45 dB, further decibels are worth less and less
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
