@@ -1,9 +1,10 @@
 """Leaving out the rows and channels that no output needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ir import Builder, Graph, Node, Shape, rewrite
+from ir import Builder, Graph, Node, Shape, TensorType, rewrite
 from ir.dims import highest, product
 from ir.graph import LAYOUT_MARK
 from ir.ops import (
@@ -12,18 +13,18 @@ from ir.ops import (
     Concat,
     Convolution,
     MatMul,
-    Normalize,
     Reduce,
     Reshape,
     Slice,
-    Softmax,
     Transpose,
 )
 from passes.context import Context
 from passes.simplify.identities import tidy
+from passes.simplify.matching import works_on_rows
 from passes.simplify.views import ratio
 
 LARGEST_SHARE = 0.75  # of an axis; keeping more saves less than the copy may cost
+MOST_SPLITS = 8
 FEWEST_FILTERS = 64  # a layer that is split into narrower parts would run slowly
 
 
@@ -38,31 +39,32 @@ class TrimWork:
 
 def split_layer(graph: Graph, builder: Builder, node: Node) -> str | None:
     """A dense layer whose channels are only read in slices, such as a joint projection to q, k and v, is several."""
-    if not isinstance(node.op, Slice) or not (layer := graph.producer(node.inputs[0])):
+    if not isinstance(node.op, Slice) or node.inputs[0] not in graph.types:
         return None
-    readers, part = graph.consumers(layer.output), node.op
-    counts = [each.op.count for each in readers if isinstance(each.op, Slice) and each.op.axis == part.axis]
-    if layer.output in graph.returned or len(counts) < len(readers):
+    tensor, shape = node.inputs[0], graph.types[node.inputs[0]].shape
+    part: Slice | None = node.op
+    if (view := builder.producer(tensor, "Reshape")) and builder.uses[view.inputs[0]] == 1:
+        tensor = view.inputs[0]
+        part = _before_reshape(node.op, shape, builder.shape(tensor))
+    layer = builder.producer(tensor, "Conv", "QConv")
+    if not layer or not part or not works_on_rows(layer.op) or part.axis != builder.types[tensor].rank - 1:
         return None
-    if not 0 < sum(map(highest, counts)) <= highest(graph.types[layer.output].shape[part.axis]):
+    if highest(part.count) < FEWEST_FILTERS or not _is_dealt_out(graph, node.inputs[0], node.op.axis):
         return None
-    shape = graph.types[node.output].shape
-    if (
-        isinstance(layer.op, Reshape)
-        and graph.only_consumer(layer.inputs[0])
-        and (inner := _parts_read(graph, layer, part))
-    ):
-        layer, part = graph.producer(layer.inputs[0]) or layer, inner[0] or part
-    if not isinstance(layer.op, Convolution) or not layer.op.is_pointwise or len(readers) == 1:
-        return None
-    if part.axis != graph.types[layer.output].rank - 1 or highest(part.count) < FEWEST_FILTERS:
-        return None
-    if not (parts := _parts_read(graph, layer, part)):
+    if not (reads := _parts_read(builder.types, layer, part)):
         return None
     builder.begin(layer.name)
-    operands = builder.nodes[layer.output].inputs
-    inputs = [builder.emit(each, name) if each else name for name, each in zip(operands, parts)]
-    return builder.reshape(builder.emit(layer.op, *inputs), shape)
+    inputs = [builder.emit(read, name) if read else name for name, read in zip(layer.inputs, reads)]
+    return builder.reshape(builder.emit(layer.op, *inputs), graph.types[node.output].shape)
+
+
+def _is_dealt_out(graph: Graph, tensor: str, axis: int) -> bool:
+    """Whether a tensor is only read by a few Slices of one axis, which together take no more than all of it."""
+    if tensor in graph.returned or not 1 < graph.network.out_degree(tensor) <= MOST_SPLITS:
+        return False
+    size = highest(graph.types[tensor].shape[axis])
+    ops = (reader.op for reader in graph.consumers(tensor))
+    return sum(highest(op.count) if isinstance(op, Slice) and op.axis == axis else size for op in ops) <= size
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class ComputeParts:
     def __call__(self, builder: Builder, node: Node) -> str | None:
         if (part := self.parts.get(node.output)) is None:
             return self.twins.get(node.inputs[0]) if isinstance(node.op, Slice) else None
-        reads = _parts_read(self.graph, self.graph.producer(node.output) or node, part) or ()
+        reads = _parts_read(builder.types, node, part) or ()
         inputs = [self.twins.get(x) or builder.emit(read, x) if read else x for x, read in zip(node.inputs, reads)]
         op = Reshape(part.infer(self.graph.types[node.output]).shape) if isinstance(node.op, Reshape) else node.op
         twin, name = builder.emit(op, *inputs), node.output
@@ -95,7 +97,7 @@ def _needed_parts(graph: Graph) -> dict[str, Slice]:
         if isinstance(node.op, Slice):
             size = graph.types[node.inputs[0]].shape[node.op.axis]
             reads = [node.op] if 0 < highest(node.op.count) <= LARGEST_SHARE * highest(size) else reads
-        elif (part := needed.get(node.output)) and (narrowed := _parts_read(graph, node, part)):
+        elif (part := needed.get(node.output)) and (narrowed := _parts_read(graph.types, node, part)):
             parts[node.output], reads = part, narrowed
         for name, read in zip(node.inputs, reads):
             needed[name] = read if needed.get(name, read) == read else None
@@ -112,10 +114,10 @@ def _worthwhile(graph: Graph, parts: dict[str, Slice]) -> dict[str, Slice]:
     return kept
 
 
-def _parts_read(graph: Graph, node: Node, part: Slice) -> list[Slice | None] | None:
+def _parts_read(types: Mapping[str, TensorType], node: Node, part: Slice) -> list[Slice | None] | None:
     """What a part of a node's result reads of each input (None is all); None if the node cannot work in part."""
-    op, axis, shape = node.op, part.axis, graph.types[node.output].shape
-    shapes, whole = [kind.shape for kind in graph.input_types(node)], [None] * len(node.inputs)
+    op, axis, operands = node.op, part.axis, [types[name] for name in node.inputs]
+    shape, shapes = op.infer(*operands).shape, [kind.shape for kind in operands]
     on_rows = axis < len(shape) - 1
 
     def along(operand: Shape, axis: int) -> Slice | None:
@@ -125,8 +127,8 @@ def _parts_read(graph: Graph, node: Node, part: Slice) -> list[Slice | None] | N
     match op:
         case _ if isinstance(op, ELEMENTWISE):
             return [along(each, axis - len(shape) + len(each)) for each in shapes]
-        case Convolution(is_pointwise=True) | Normalize() | Softmax() if on_rows:
-            return [part, *whole[1:]]
+        case _ if works_on_rows(op) and on_rows:
+            return [part, *(None for _ in shapes[1:])]
         case Convolution(groups=1) if not on_rows and isinstance(part.start, int) and isinstance(part.count, int):
             filters = replace(part, axis=0)
             return [None, filters, filters, *([filters, None] if node.kind == "QConv" else [])]
