@@ -136,6 +136,7 @@ def test_bytes_depend_on_neither_the_folder_nor_the_cache(tmp_path, monkeypatch)
     [
         ("no-such-compiler", "apt install gcc"),
         ("false", "failed with status 1"),
+        ("cc '", "malformed"),
         ("cc -Dsize_t=+", "(?s)failed.*size_t"),
     ],
 )

@@ -70,10 +70,11 @@ const octavo_error *KERNEL(engine_prepare)(const description *about, octavo_mode
     if (!has_checksum(weights, weight_bytes / sizeof(uint32_t), about->checksum))
         return &wrong_content;
 
-    walk at = {.memory = {.weights = (const uint8_t *)weights + HEADER_BYTES, .prepared = prepared}, .scratch = prepared};
+    const uint8_t *const arrays = (const uint8_t *)weights + HEADER_BYTES;
+    walk at = {.memory = {.weights = arrays, .prepared = prepared}, .scratch = prepared /* unused, but not NULL */};
     for (size_t i = 0; i < chosen->schedule->preparation_count; i++)
         run_step(&at, &chosen->schedule->preparation[i], threads);
-    *model = (octavo_model){chosen->target, chosen, at.memory.weights, prepared};
+    *model = (octavo_model){chosen->target, chosen, arrays, prepared};
     return NULL;
 }
 

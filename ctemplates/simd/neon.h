@@ -11,13 +11,15 @@ typedef struct {
 INLINE run_sum run_start(nu x, nu w)
 {
     run_sum sum;
-    PRODUCT("smull %0.8h, %2.8b, %3.8b\n\tsmull2 %1.8h, %2.16b, %3.16b" : "=&w"(sum.low), "=w"(sum.high) : "w"(x), "w"(w));
+    PRODUCT("smull %0.8h, %2.8b, %3.8b\n\tsmull2 %1.8h, %2.16b, %3.16b"
+            : "=&w"(sum.low), "=w"(sum.high) : "w"(x), "w"(w));
     return sum;
 }
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    PRODUCT("smlal %0.8h, %2.8b, %3.8b\n\tsmlal2 %1.8h, %2.16b, %3.16b" : "+&w"(sum.low), "+w"(sum.high) : "w"(x), "w"(w));
+    PRODUCT("smlal %0.8h, %2.8b, %3.8b\n\tsmlal2 %1.8h, %2.16b, %3.16b"
+            : "+&w"(sum.low), "+w"(sum.high) : "w"(x), "w"(w));
     return sum;
 }
 

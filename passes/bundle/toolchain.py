@@ -73,7 +73,12 @@ class Toolchain:
         return _best_target(self.native()._compiler(HOST_ARCHITECTURE))
 
     def _words(self) -> list[str]:
-        return shlex.split(self.command or os.environ.get("CC", "")) or ["cc"]
+        try:
+            return shlex.split(self.command or os.environ.get("CC", "")) or ["cc"]
+        except ValueError as error:
+            raise UserError(
+                f"the compiler's command is malformed: {error}", place="$CC", cure="Close its quotes."
+            ) from None
 
     def _compiler(self, architecture: str) -> Compiler:
         program, *flags = self._words()

@@ -5,12 +5,12 @@
 
 #define EMULATED static __attribute__((noinline, unused))
 #define VIEW(type, vector) ((type *)&(vector))
-#define EACH(vector, type) for (unsigned i = 0; i < sizeof(vector) / sizeof(type); i++)
 
 #define DOT(name, vector, left, right)                                                              \
     EMULATED vector name(vector sum, vector a, vector b)                                            \
     {                                                                                               \
-        EACH(a, left) VIEW(uint32_t, sum)[i * sizeof(left) / 4] += (uint32_t)(VIEW(left, a)[i] * VIEW(right, b)[i]); \
+        for (unsigned i = 0; i < sizeof(vector) / sizeof(left); i++)                                \
+            VIEW(uint32_t, sum)[i * sizeof(left) / 4] += VIEW(left, a)[i] * VIEW(right, b)[i];      \
         return sum;                                                                                 \
     }
 DOT(dpbusd_256, __m256i, uint8_t, int8_t)
@@ -46,5 +46,4 @@ typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 #define _mm512_cvtepu8_epi32(x) ((__m512i)__builtin_convertvector((sixteen_bytes)(x), __v16si))
 #define _mm512_cvtepi32_epi8(x) ((__m128i)__builtin_convertvector((__v16si)(x), sixteen_bytes))
 
-#undef EACH
 #define __asm__(...) /* no register here could hold what PIN pins */
