@@ -3,13 +3,14 @@
 
 region KERNEL(share_grid)(const worker *self, size_t rows, size_t grain, size_t extra_rows, size_t panels)
 {
+    enum { EXTRA_PANELS = 5 };
     size_t across = 1;
     uint64_t least = UINT64_MAX;
     for (size_t parts = 1; parts <= self->parts && self->parts > 1; parts++) {
         if (self->parts % parts)
             continue;
         const uint64_t height = size_min(rows, round_up(ceil_div(rows, self->parts / parts), grain));
-        const uint64_t cost = (height + extra_rows) * (2 * ceil_div(panels, parts) + 1);
+        const uint64_t cost = (height + extra_rows) * (ceil_div(panels, parts) + EXTRA_PANELS);
         if (cost < least)
             least = cost, across = parts;
     }
@@ -113,7 +114,7 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
 {
     const size_t positions = a->input.images * a->input.y.positions * a->input.x.positions;
     const size_t group_panels = ceil_div(a->group_outputs, LANES);
-    const region mine = KERNEL(share_grid)(self, positions, CODE_ROWS, 8, a->groups * group_panels);
+    const region mine = KERNEL(share_grid)(self, positions, 2, 2, a->groups * group_panels);
     vi sums[CHUNK_ROWS];
     for (size_t first = mine.rows.first; first < mine.rows.end;) {
         const size_t left = mine.rows.end - first; /* even blocks, so that none streams the weights for a few rows */

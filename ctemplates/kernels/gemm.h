@@ -49,8 +49,8 @@ typedef struct {
     span rows, panels;
 } region;
 
-/* This worker's part of a grid. A part pays `extra_rows` for each of its panels, and half a panel for each of its
- * rows, for the operands that other parts read too. */
+/* This worker's part of a grid. A part pays `extra_rows` for each of its panels, whose weights others read too.
+ * It pays more for each of its rows: if others share them, they must come from the core that wrote them. */
 region KERNEL(share_grid)(const worker *, size_t rows, size_t grain, size_t extra_rows, size_t panels);
 
 #endif

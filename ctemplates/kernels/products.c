@@ -13,7 +13,7 @@ INLINE void multiply(float *sums, size_t sums_stride, const float *x, size_t x_s
 
 void KERNEL(matmul)(const matmul_args *a, const worker *self)
 {
-    const region mine = KERNEL(share_grid)(self, a->batches * a->rows, FLOAT_ROWS, 8, ceil_div(a->columns, LANES));
+    const region mine = KERNEL(share_grid)(self, a->batches * a->rows, 2, 8, ceil_div(a->columns, LANES));
     float *const packed = (float *)self->scratch;
     vf sums[CHUNK_ROWS];
     for (size_t first = mine.rows.first; first < mine.rows.end;) {

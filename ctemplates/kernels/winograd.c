@@ -157,7 +157,7 @@ static void write_block(const winograd_args *a, span tiles, size_t column, const
 void KERNEL(winograd)(const winograd_args *a, const worker *self)
 {
     const size_t tiles = a->input.images * ceil_div(a->input.y.positions, OUT) * ceil_div(a->input.x.positions, OUT);
-    const region mine = KERNEL(share_grid)(self, tiles, 2, 8, ceil_div(a->outputs, LANES));
+    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(a->outputs, LANES));
     /* The odd strides spread the points over the sets of the cache. */
     const size_t steps = a->offsets ? a->channels / 2 : a->channels, point_bytes = steps * PANEL_STEP_BYTES;
     const size_t row_bytes = steps * STEP_BYTES, plane_bytes = round_up(a->block_tiles * row_bytes, 128) + 64;

@@ -15,6 +15,7 @@ from passes.codegen.step import Address, Code, Step, Table, Value, lowering
 
 NEAR_BYTES, FAR_BYTES = 16 << 10, 224 << 10  # what an operand may take of the first and the second cache
 CHUNK_ROWS = 96  # as in gemm.h
+WINOGRAD_BLOCK = 18  # tiles: enough to pay for streaming the weights
 TILE_MULTIPLE = 24  # every target's tile of rows divides this
 
 
@@ -122,7 +123,7 @@ def _prefers_winograd(step: Step, filters: Filters, run: int) -> bool:
 def _winograd(step: Step, filters: Filters) -> None:
     layer, channels = filters.layer, filters.depth // 9
     tile_bytes = 36 * channels * (2 if filters.reads_codes else 4)
-    block = min(max(1, layer.winograd_tiles), max(18, FAR_BYTES // tile_bytes // 6 * 6))
+    block = max(1, layer.winograd_tiles) if layer.winograd_tiles <= TILE_MULTIPLE else WINOGRAD_BLOCK
     step.reserve_scratch(block * (tile_bytes + 37 * 64) + 36 * 192)
     size = filters.panels * PANEL * tile_bytes
     if filters.reads_codes:
