@@ -59,7 +59,7 @@ class RandomModel(Graph):
         """A new input. Symbolic axes get bounds around their size."""
         name = f"x{len(self.inputs)}"
         self.input(name, tuple(shape), symbols={axis: f"{name}_{axis}" for axis in symbolic})
-        value = self.inputs[name].draw(self.rng, 1)[0]
+        value = self.inputs[name].draw(self.rng, 1)[0, ...]
         self.known[name] = Known(value, value)
         self.shapes[name] = [f"{size - 1}..{size + 3}" if axis in symbolic else size for axis, size in enumerate(shape)]
         return name

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import passes.bundle
+from ir import TensorType
 from ir.dims import symbol
 from ir.ops import Concat, Conv, QConv, Quantize
 from passes.codegen import lower
@@ -128,3 +130,10 @@ def test_the_run_that_codegen_derives_is_the_longest_safe_one(run):
         return max((np.maximum(sign * weights, 0) @ member).max() for sign in (1, -1)) <= LANE_LIMIT
 
     assert longest_safe_run(weights.astype(np.int8)) == max(filter(is_safe, range(1, 33)), default=0) >= run
+
+
+def test_a_symbolic_count_of_channels_must_be_that_of_the_weights():
+    sweep = Sweep()
+    x = sweep.input("x", TensorType("float32", (1, 4, 4, symbol("channels", 4, 8))))
+    graph = sweep.finish({"y": sweep.emit(Conv(kernel=(2, 2)), x, np.ones((3, 2, 2, 5)), np.zeros(3))})
+    assert np.all(passes.bundle.load_graph(graph).run({"x": np.ones((1, 4, 4, 5), np.float32)})["y"] == 20)

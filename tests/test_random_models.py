@@ -65,7 +65,7 @@ class ShowSums:
 
 
 def test_int8_agrees_with_its_meaning(model, tmp_path):
-    samples = [{name: spec.draw(model.rng, 1)[0] for name, spec in model.inputs.items()} for _ in range(4)]
+    samples = [{name: spec.draw(model.rng, 1)[0, ...] for name, spec in model.inputs.items()} for _ in range(4)]
     show = {"use": f"{__file__}:ShowSums", "before": "codegen"}
     bundle = build(model, tmp_path, samples, passes=[show])
     graph = fold_scales(locked_graph(read_model(bundle / "quantized.onnx")))

@@ -3,7 +3,7 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose
+from ir.ops import ELEMENTWISE, Concat, Convolution, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import FLOAT
 from passes.codegen.stages import varying_axes
@@ -28,7 +28,16 @@ def legalize(graph: Graph) -> Graph:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 
-    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands)
+    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands, _fix_channels)
+
+
+def _fix_channels(builder: Builder, node: Node) -> str | None:
+    """Convolutions are laid out for their count of channels, so a symbolic one becomes that of the weights."""
+    if not isinstance(node.op, Convolution):
+        return None
+    x, weights, *others = node.inputs
+    fixed = builder.reshape(x, (*builder.shape(x)[:-1], builder.shape(weights)[-1] * node.op.groups))
+    return None if fixed == x else builder.emit(node.op, fixed, weights, *others)
 
 
 def _expand_scattered_operands(builder: Builder, node: Node) -> str | None:
