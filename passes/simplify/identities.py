@@ -14,7 +14,7 @@ from passes.context import Context
 from passes.simplify.matching import both_ways, private_producer, result_of, scalar
 from passes.simplify.views import before_reshape, merge_views
 
-MOST_PARTS = 32  # of a Concat that is merged into the next; this keeps a long chain of them linear
+MOST_PARTS = 32  # of a Concat that its readers look into, which keeps the work linear
 SMALL_BYTES = 1 << 14  # constants up to this size are compared by value; larger ones are weights, and by name
 
 
@@ -132,7 +132,7 @@ def merge_slices(builder: Builder, node: Node) -> str | None:
     if isinstance(inner.op, Slice) and inner.op.axis == op.axis:
         start, step = inner.op.start + op.start * inner.op.step, inner.op.step * op.step
         return builder.slice(inner.inputs[0], op.axis, start, op.count, step)
-    if inner.op == Concat(op.axis) and op.step > 0:
+    if inner.op == Concat(op.axis) and op.step > 0 and len(inner.inputs) < MOST_PARTS:
         start = op.start
         for part in inner.inputs:
             size = builder.shape(part)[op.axis]

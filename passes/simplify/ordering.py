@@ -45,7 +45,7 @@ class WorkInCheapestOrder:
         result, wanted = result_of(builder, node), self.wanted[node.output]
         given = tuple(range(result.rank))
         views = [View.of(builder, name).reshaped(padded(builder.shape(name), result.rank)) for name in operands]
-        candidates = (*sorted(wanted), *(view.memory_order() for view in views if view.moves))
+        candidates = dict.fromkeys([*sorted(wanted), *(view.memory_order() for view in views if view.moves)])
         if not (orders := [order for order in candidates if order != given and _allows(node.op, order)]):
             return None
         destinations = {_essence(order, result.shape) for order in wanted}

@@ -22,7 +22,8 @@ class TakeShortcuts:
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
         shorter = rewrite(graph, pool_first, upsample_last, look_up_one_hot, lay_column_flat, project_lone_query)
-        return graph if shorter.nodes == graph.nodes else choose_layouts(rewrite(shorter, map_table))
+        shorter = rewrite(shorter, map_table)
+        return graph if shorter.nodes == graph.nodes else choose_layouts(shorter)
 
 
 def pool_first(builder: Builder, node: Node) -> str | None:
