@@ -7,6 +7,7 @@ import passes.bundle
 from ir import TensorType
 from ir.dims import symbol
 from ir.ops import Concat, Conv, QConv, Quantize
+from passes.bundle import load_graph
 from passes.codegen import lower
 from passes.codegen.runs import LANE_LIMIT, lanes, longest_safe_run
 from passes.codegen.targets import REFERENCE
@@ -110,6 +111,13 @@ def test_filters_may_be_computed_at_run_time():
         shapes = (2, 7, 8, groups * inputs), (outputs, 3, 2, inputs), (outputs,)
         sweep.expect(sweep.emit(Conv((3, 2), groups=groups), *(sweep.data("float32", x) for x in shapes)), FLOAT_SUMS)
     sweep.check()
+
+
+def test_a_layer_without_inputs_gives_its_bias():
+    sweep = Sweep()
+    weights, bias, zeros = np.zeros((5, 1, 1, 0), np.int8), np.arange(5.0), np.zeros(0, np.uint8)
+    graph = sweep.finish({"y": sweep.emit(QConv(), sweep.data("uint8", (3, 0)), weights, np.ones(5), bias, zeros)})
+    assert load_graph(graph).run(next(sweep.samples()))["y"].tolist() == [bias.tolist()] * 3
 
 
 def test_layers_write_straight_into_a_concat():

@@ -3,7 +3,7 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Concat, Convolution, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose
+from ir.ops import ELEMENTWISE, Concat, Convolution, Expand, Gather, MaxPool, Observe, Pad, QConv, Reshape, Slice, Transpose
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import FLOAT
 from passes.codegen.stages import varying_axes
@@ -28,7 +28,15 @@ def legalize(graph: Graph) -> Graph:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 
-    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands, _fix_channels)
+    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands, _skip_empty_sums, _fix_channels)
+
+
+def _skip_empty_sums(builder: Builder, node: Node) -> str | None:
+    """A convolution of no channels gives its bias."""
+    if not isinstance(node.op, Convolution) or builder.types[node.inputs[1]].size != 0:
+        return None
+    result = node.op.infer(*(builder.types[name] for name in node.inputs))
+    return builder.emit(Expand(result.shape), node.inputs[3 if isinstance(node.op, QConv) else 2])
 
 
 def _fix_channels(builder: Builder, node: Node) -> str | None:
