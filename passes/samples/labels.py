@@ -50,7 +50,7 @@ def _by_name(entries: Sequence[tuple[str, int]], names: Sequence[str], place: st
     for file, label in entries:
         for index, alias in enumerate(_aliases(file)):
             (loose if index else exact)[alias].add(label)
-    labels = []
+    labels: list[int] = []
     for name in names:
         aliases = _aliases(name)
         # Either the sample's name ends in the line's, or the line's ends in the sample's.
