@@ -51,7 +51,7 @@ def _search(trials: Trials, graph: Graph, context: Context) -> None:
     if (slower := _raise_rate(trials, ranged, context)).passes:
         return
     # The planner leaves alone what the user has fixed. With that in float, the rest may be fast again.
-    if (wider := _skip_layers(trials, slower, graph, context)).passes:
+    if (wider := _skip_layers(trials, slower, _by_harm_per_cycle(ranged, graph), context)).passes:
         faster = trials(ranged.with_quantization(skip=wider.settings["quantization"]["skip"]))
         if not faster.passes:
             _raise_rate(trials, faster, context)
@@ -90,14 +90,19 @@ def _raise_rate(trials: Trials, start: Trial, context: Context) -> Trial:
     return best
 
 
-def _skip_layers(trials: Trials, start: Trial, graph: Graph, context: Context) -> Trial:
-    """Return layers to float, those first that do the most harm for the time that they save."""
+def _by_harm_per_cycle(trial: Trial, graph: Graph) -> list[str]:
+    """The quantized layers, those first that do the most harm for the time that they save."""
     worth: dict[str, float] = {}
-    for output, choice in start.choices.items():
+    for output, choice in trial.choices.items():
         if choice.precision != "float" and (node := graph.producer(output)):
             saved = max(1, Layer.of(graph, node).float_cycles() - choice.cycles)
             worth[choice.name] = max(worth.get(choice.name, 0), choice.harm / saved)
-    order = sorted(worth, key=lambda name: -worth[name])[:-1]  # a model with none left would not be int8
+    return sorted(worth, key=lambda name: -worth[name])
+
+
+def _skip_layers(trials: Trials, start: Trial, layers: list[str], context: Context) -> Trial:
+    """Return the first few layers to float."""
+    order = layers[:-1]  # a model with none left would not be int8
 
     def at(count: float) -> Trial:
         return trials(start.with_quantization(skip=(*context.config.quantization.skip, *order[: math.ceil(count)])))
