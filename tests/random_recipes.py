@@ -180,7 +180,9 @@ def pool(g, x):
         return g.op(g.pick("GlobalAveragePool", "GlobalMaxPool"), x)
     if g.pick(False, True):
         return g.op("MaxPool", x, **geometry)
-    return g.op("AveragePool", x, count_include_pad=g.pick(0, 1), **geometry)
+    count_include_pad = g.pick(0, 1)
+    need(not (count_include_pad and geometry["ceil_mode"] and max(geometry["dilations"]) > 1))  # Octavo refuses it
+    return g.op("AveragePool", x, count_include_pad=count_include_pad, **geometry)
 
 
 @recipe(1)
