@@ -67,7 +67,7 @@ def _sweep_thresholds(trials: Trials, best: Trial, context: Context) -> Trial:
         # `auto` also widens layers by itself, which is worth more than a gain that misses the budget.
         if trial.passes or (is_classic and trial.slack > best.slack):
             best = trial
-        if trial.passes or trial.slack < (last if is_classic else best.slack):
+        if trial.passes or (trial.slack < last if is_classic else trial.slack <= best.slack):
             break
         last = trial.slack
     return best

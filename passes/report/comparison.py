@@ -23,16 +23,16 @@ WORTH_PLAIN_BUILDS = 64  # samples; builds that show no layers run about twice a
 class Comparison:
     verdict: Verdict
     likeness: dict[Node, Likeness]
-    values: dict[str, Array]  # some float rows of each tensor that has a range
+    values: dict[str, Array]  # some float rows of each tensor that is rounded
 
 
 def compare(
-    reference: Graph, graph: Graph, layers: Collection[Node], ranged: Collection[str], context: Context
+    reference: Graph, graph: Graph, layers: Collection[Node], rounded: Collection[str], context: Context
 ) -> Comparison:
     results = {node: shared[-1] for node in layers if (shared := _shared_results(reference, graph, node))}
-    ranged = [name for name in ranged if name in reference.types]
+    rounded = [name for name in rounded if name in reference.types]
     judge, count = Judge(reference, context), len(judged_samples(context))
-    runners = Runner(reference, context, [*results.values(), *ranged]), Runner(graph, context, results.values())
+    runners = Runner(reference, context, [*results.values(), *rounded]), Runner(graph, context, results.values())
     close = list(looks(runners, range(min(count, SAMPLES_BY_LAYER)), context, show_rows=True))
     if count >= WORTH_PLAIN_BUILDS:
         del runners
@@ -46,7 +46,7 @@ def compare(
         if alike := [(a, b) for a, b in pairs if a.shape == b.shape]:  # a count of boxes may differ
             likeness[node] = Likeness()
             likeness[node].add(*map(np.concatenate, zip(*alike)))
-    values = {name: np.concatenate([expected.rows[name] for expected, _ in close]) for name in ranged}
+    values = {name: np.concatenate([expected.rows[name] for expected, _ in close]) for name in rounded}
     return Comparison(judge.verdict(), likeness, values)
 
 

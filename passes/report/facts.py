@@ -61,9 +61,9 @@ class Tensor:
     name: str
     span: tuple[float, float]  # of the histogram
     counts: list[int]
-    range: tuple[float, float]  # from the lowest channel's to the highest one's
-    median_range: tuple[float, float] | None  # if each channel has its own
-    clamped: float
+    range: tuple[float, float] | None = None  # over all channels; None if each row is scaled at run time
+    median_range: tuple[float, float] | None = None  # if each channel has its own
+    clamped: float | None = None
 
 
 @dataclass(frozen=True)

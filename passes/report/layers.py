@@ -1,4 +1,4 @@
-"""The report's rows: one for each layer, and one for each tensor with a range."""
+"""The report's rows: one for each layer, and one for each tensor that is rounded."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,21 +26,25 @@ def work_by_layer(graph: Graph) -> dict[Node, int]:
     return {node: count for node, count in counts.items() if count}
 
 
-def describe_tensors(graph: Graph, values: Mapping[str, Array], ranges: Mapping[str, Range]) -> dict[str, Tensor]:
+def describe_tensors(
+    graph: Graph, values: Mapping[str, Array], ranges: Mapping[str, Range | None]
+) -> dict[str, Tensor]:
     seen = {name: rows for name, rows in values.items() if rows.size}
     return {name: _describe_tensor(_known_name(graph, name), rows, ranges[name]) for name, rows in seen.items()}
 
 
-def _describe_tensor(name: str, rows: Array, chosen: Range) -> Tensor:
-    slack = SLACK * (chosen.high - chosen.low)
-    clamped = float(np.mean((rows < chosen.low - slack) | (rows > chosen.high + slack)))
+def _describe_tensor(name: str, rows: Array, chosen: Range | None) -> Tensor:
     finite = rows[np.isfinite(rows)].astype(np.float64)
-    bounds = float(np.min(chosen.low)), float(np.max(chosen.high))
+    bounds = (float(np.min(chosen.low)), float(np.max(chosen.high))) if chosen else (0.0, 0.0)
     low, high = float(finite.min(initial=bounds[0])), float(finite.max(initial=bounds[1]))
     margin = max(MARGIN * (high - low), 1e-6 * abs(high), 1e-30)
     span = low - margin, high + margin
-    median = float(np.median(chosen.low)), float(np.median(chosen.high))
     counts = np.histogram(finite, BINS, span)[0].tolist()
+    if chosen is None:
+        return Tensor(name, span, counts)
+    slack = SLACK * (chosen.high - chosen.low)
+    clamped = float(np.mean((rows < chosen.low - slack) | (rows > chosen.high + slack)))
+    median = float(np.median(chosen.low)), float(np.median(chosen.high))
     return Tensor(name, span, counts, bounds, None if median == bounds else median, clamped)
 
 

@@ -42,7 +42,9 @@ def gather(graph: Graph, context: Context) -> Facts:
     reference, work = context.reference, work_by_layer(graph)
     comparison, tensors = None, {}
     if reference:
-        ranges = {each.source: each.span for each in context.plan.values() if each.span and each.precision == "static"}
+        context.statistics.correlations.clear()  # no longer needed, and as large as the float build that comes next
+        rounded = [choice for choice in context.plan.values() if choice.precision in ("static", "per-row")]
+        ranges = {choice.source: choice.span if choice.precision == "static" else None for choice in rounded}
         comparison = compare(reference, graph, work, ranges, context)
         tensors = describe_tensors(reference, comparison.values, ranges)
     program = lower(graph, REFERENCE)  # whatever the target, so that one report serves for all
