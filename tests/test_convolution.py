@@ -9,6 +9,7 @@ from ir.dims import symbol
 from ir.ops import Concat, Conv, QConv, Quantize
 from passes.bundle import load_graph
 from passes.codegen import lower
+from passes.codegen.legalize import legalize
 from passes.codegen.runs import LANE_LIMIT, lanes, longest_safe_run
 from passes.codegen.targets import REFERENCE
 from tests.layers import convolve, int8_weights
@@ -118,6 +119,27 @@ def test_a_layer_without_inputs_gives_its_bias():
     weights, bias, zeros = np.zeros((5, 1, 1, 0), np.int8), np.arange(5.0), np.zeros(0, np.uint8)
     graph = sweep.finish({"y": sweep.emit(QConv(), sweep.data("uint8", (3, 0)), weights, np.ones(5), bias, zeros)})
     assert load_graph(graph).run(next(sweep.samples()))["y"].tolist() == [bias.tolist()] * 3
+
+
+def test_few_filters_are_shifted_to_fill_a_panel():
+    sweep = Sweep()
+    for outputs, run, width in [(1, None, 100), (1, 4, 97), (3, 0, symbol("width", 30, 70)), (2, None, 64)]:
+        x = sweep.data("float32" if run is None else "uint8", (2, 4, width, 3))
+        geometry = {"kernel": (2, 27), "strides": (1, sweep.pick(1, 2)), "pads": (1, 5, 0, sweep.pick(0, 9))}
+        sweep.expect(convolve(sweep, sweep.rng, x, outputs, run, **geometry), FLOAT_SUMS if run is None else 0)
+    sweep.check()
+    graph = legalize(sweep.finish(sweep.results))
+    assert [graph.types[node.output].channels for node in graph.nodes if "Conv" in node.kind] == [16, 16, 15, 16]
+
+
+def test_growing_concats_lie_inside_each_other():
+    sweep = Sweep()
+    parts = [sweep.map("Relu", sweep.data("float32", (1, 5, 5, 8)))]
+    for _ in range(4):
+        parts.append(convolve(sweep, sweep.rng, sweep.emit(Concat(3), *parts), 8))
+    sweep.expect(parts[-1], FLOAT_SUMS)
+    sweep.check()
+    assert kernels_of(sweep) == ["Relu", *["gemm float"] * 4]
 
 
 def test_layers_write_straight_into_a_concat():

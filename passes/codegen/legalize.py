@@ -3,9 +3,23 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Concat, Convolution, Expand, Gather, MaxPool, Observe, Pad, QConv, Reshape, Slice, Transpose
+from ir.ops import (
+    ELEMENTWISE,
+    Concat,
+    Convolution,
+    Expand,
+    Gather,
+    MaxPool,
+    Observe,
+    Pad,
+    QConv,
+    Reshape,
+    Slice,
+    Transpose,
+)
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import FLOAT
+from passes.codegen.reshaping import fill_panel, nest_concats
 from passes.codegen.stages import varying_axes
 
 MOVES = (Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose)
@@ -28,7 +42,14 @@ def legalize(graph: Graph) -> Graph:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 
-    return rewrite(rewrite(graph, settle_nans), _expand_scattered_operands, _skip_empty_sums, _fix_channels)
+    return rewrite(
+        rewrite(graph, settle_nans),
+        _expand_scattered_operands,
+        _skip_empty_sums,
+        _fix_channels,
+        fill_panel,
+        nest_concats(),
+    )
 
 
 def _skip_empty_sums(builder: Builder, node: Node) -> str | None:
