@@ -6,7 +6,7 @@ import pytest
 import passes.bundle
 from ir import TensorType
 from ir.dims import symbol
-from ir.ops import Concat, Conv, QConv, Quantize
+from ir.ops import Concat, Conv, QConv, Quantize, Reduce
 from passes.bundle import load_graph
 from passes.codegen import lower
 from passes.codegen.legalize import legalize
@@ -130,6 +130,14 @@ def test_few_filters_are_shifted_to_fill_a_panel():
     sweep.check()
     graph = legalize(sweep.finish(sweep.results))
     assert [graph.types[node.output].channels for node in graph.nodes if "Conv" in node.kind] == [16, 16, 15, 16]
+
+
+def test_large_maps_are_pooled_in_stripes():
+    sweep = Sweep()
+    for positions in (196, 131, 1000):
+        sweep.expect(sweep.emit(Reduce("mean", 1), sweep.data("float32", (2, positions, 24))), FLOAT_SUMS)
+    sweep.check()
+    assert len(kernels_of(sweep)) > 3
 
 
 def test_growing_concats_lie_inside_each_other():

@@ -19,7 +19,7 @@ from ir.ops import (
 )
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import FLOAT
-from passes.codegen.reshaping import fill_panel, nest_concats
+from passes.codegen.reshaping import fill_panel, nest_concats, pool_in_stripes
 from passes.codegen.stages import varying_axes
 
 MOVES = (Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose)
@@ -42,14 +42,8 @@ def legalize(graph: Graph) -> Graph:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 
-    return rewrite(
-        rewrite(graph, settle_nans),
-        _expand_scattered_operands,
-        _skip_empty_sums,
-        _fix_channels,
-        fill_panel,
-        nest_concats(),
-    )
+    needed = _expand_scattered_operands, _skip_empty_sums, _fix_channels
+    return rewrite(rewrite(graph, settle_nans), *needed, fill_panel, nest_concats(), pool_in_stripes)
 
 
 def _skip_empty_sums(builder: Builder, node: Node) -> str | None:

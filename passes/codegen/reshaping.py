@@ -1,13 +1,15 @@
-"""Rewrites that change no value, but give the kernels better shapes."""
+"""Rewrites that change at most the order of a float sum, and give the kernels better shapes."""
 
 import numpy as np
 
 from ir import Builder, Node, Rule
 from ir.dims import ceil_div, highest, maximum
-from ir.ops import Concat, Convolution, QConv
+from ir.ops import Concat, Convolution, QConv, Reduce
+from ir.tensors import FLOAT
 from passes.codegen.costs import PANEL
 
 WORTHWHILE = 0.4  # of the steps; shifted weights are no longer narrow, and the epilogue becomes a step of its own
+LEAST_POOLED, MOST_STRIPES = 128, 32
 
 
 def nest_concats() -> Rule:
@@ -44,3 +46,15 @@ def fill_panel(builder: Builder, node: Node) -> str | None:
     wide = type(op)((op.kernel[0], wider), (op.strides[0], copies * stride), (*op.pads[:3], right), op.dilations)
     result = builder.emit(wide, x, shifted, *(np.tile(each, copies) for each in per_filter), *node.inputs[4:])
     return builder.slice(builder.reshape(result, (images, height, whole, len(weights))), 2, 0, positions)
+
+
+def pool_in_stripes(builder: Builder, node: Node) -> str | None:
+    """The mean of a map, as the mean of its stripes' means. Each thread can then sum the rows that it wrote."""
+    if node.op != Reduce("mean", 1) or (kind := builder.types[node.inputs[0]]).dtype != FLOAT or kind.rank != 3:
+        return None
+    images, positions, channels = kind.shape
+    if not isinstance(positions, int) or positions < LEAST_POOLED or highest(channels) < PANEL:
+        return None
+    stripes = max(count for count in range(1, MOST_STRIPES + 1) if positions % count == 0)
+    striped = builder.reshape(node.inputs[0], (images * stripes, positions // stripes, channels))
+    return builder.emit(node.op, builder.reshape(builder.emit(node.op, striped), (images, stripes, channels)))
