@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -19,6 +20,7 @@ def outcome(folder, **settings):
         output=folder / "bundle",
         shapes=facts.get("shapes", {}),
         calibration={"data": folder / "calibration.npz"},
+        disable=["report"],
         **settings,
     )
     model, session = runtime.load(compile_model(config)), onnxruntime.InferenceSession(folder / "model.onnx")
@@ -50,4 +52,5 @@ def test_default_int8(name, tmp_path):
         span = range(part["start"], part["stop"])
         parts.append([each.take(span, part["axis"] + 1) for each in outputs[part["output"]]])
     assert min(decibels(*part) for part in parts) >= facts["int8_min_db"]
-    assert any(not np.allclose(*part, rtol=0, atol=1e-5 * np.abs(part[0]).max()) for part in parts), "all is float"
+    stored = onnx.load(tmp_path / name / "bundle" / "quantized.onnx").graph
+    assert any(node.op_type == "QuantizeLinear" for node in stored.node), "ordinary layers must be int8"

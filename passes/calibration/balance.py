@@ -16,7 +16,7 @@ from passes.codegen.costs import Layer
 HEADROOMS = (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 6)
 EVENNESS = (0, *np.geomspace(0.5, 4, 7))  # how far scales move towards those that suit the weights
 HELD_OUT = 2  # the outermost samples of each channel stand in for data yet to come
-CLIPPING_COST = 2  # an extreme value has neighbours that are nearly as large
+CLIPPING_COST = 5  # an extreme value has neighbours that are nearly as large
 LEAST_SHARE = 0.3  # of the mean channel's noise: below that, a finer scale gains nothing and risks clipping
 WIDE_STEP, NARROW_STEP = 4 / 127, 8 / 127  # typical steps of weights, in their root mean square
 TINY = 1e-30

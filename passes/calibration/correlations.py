@@ -10,15 +10,15 @@ from ir import Array
 from ir.ops import Convolution
 
 PIECE = 64  # consecutive weights that stay in one block, so that it holds whole runs
-DENSE_PIECES, WINDOW_PIECES = 12, 9  # the most in a block
-LEAST_DAMPING = 0.003
+DENSE_PIECES, WINDOW_PIECES = 12, 3  # the most in a block
+LEAST_DAMPING = 3e-4
 
 
 @dataclass(frozen=True)
 class Blocks:
     """Long filters are cut up, to bound time and memory.
 
-    Pieces are dealt to the blocks in turn, so each block of a 3x3 filter holds all nine cells of some channels.
+    Pieces are dealt to the blocks in turn, so each block of a 3x3 filter holds a column of cells of some channels.
     """
 
     groups: int
@@ -29,7 +29,7 @@ class Blocks:
     @classmethod
     def of(cls, op: Convolution, depth: int) -> "Blocks":
         pieces = math.ceil(depth / PIECE)
-        count = math.ceil(pieces / (DENSE_PIECES if op.kernel == (1, 1) else WINDOW_PIECES))
+        count = math.ceil(pieces / (DENSE_PIECES if op.kernel == (1, 1) or pieces <= DENSE_PIECES else WINDOW_PIECES))
         return cls(op.groups, depth, count, depth if count == 1 else math.ceil(pieces / count) * PIECE)
 
     def split(self, rows: Array, fill: float = 0) -> Array:
@@ -89,7 +89,7 @@ class Covariance:
             covariance = self._products[part] / np.float64(self.count) - shifts[part].mT * shifts[part]
             # Few rows understate the variance, and show correlations that are not there.
             variance = np.maximum(covariance[:, diagonal, diagonal], 0) + means[part, 0] ** 2 / self.count**2
-            doubt = LEAST_DAMPING + 0.5 * self.blocks.size / self.count
+            doubt = LEAST_DAMPING + min(0.3 * (self.blocks.size / self.count) ** 3, 0.5 * self.blocks.size / self.count)
             floor = LEAST_DAMPING * variance.mean(1, keepdims=True) + 1e-30
             covariance[:, diagonal, diagonal] = variance * (1 + doubt) + floor
             factor = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]  # upper, times its own transpose

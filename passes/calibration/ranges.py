@@ -14,6 +14,7 @@ from passes.calibration.statistics import Statistics, TensorStatistics
 from passes.calibration.watch import downstream
 from passes.config import Config
 from passes.context import Context
+from passes.parallel import one_blas_thread
 
 MOST_GROWTH = 1.5  # of a tensor's range over what was seen
 LEAST_LATTICE = 250  # of the 255 steps of 8-bit data; with fewer seen, it is not clear where the rest lie
@@ -29,7 +30,8 @@ class FoldRanges:
         computed = downstream(graph, [node for node in graph.nodes if node.kind == "Conv"])
         chosen, ranges = {}, {}
         for name, nodes in calibrated(graph, statistics).items():
-            chosen[name] = ranges[name] = _choose(graph, nodes, limits[name], name not in computed, context)
+            with one_blas_thread():
+                chosen[name] = ranges[name] = _choose(graph, nodes, limits[name], name not in computed, context)
             if not np.isnan(given := overrides[name]).all():
                 own = np.array([chosen[name].low, chosen[name].high]).reshape(2, -1)
                 low, high = np.where(np.isnan(given), own, given) if np.isnan(given).any() else given

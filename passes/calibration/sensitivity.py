@@ -15,12 +15,13 @@ from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.statistics import Sensitivity, Statistics
 from passes.calibration.watch import Run, Watcher, downstream, results
 from passes.context import Context
-from passes.parallel import in_parallel
+from passes.parallel import one_blas_thread
 
 PROBES = 4
 PATTERNS = 8
 LEAST_VALUES = 16  # in a channel, to know its strength
 OFFSET_WORTH = 0.02
+SLIGHT_PROBABILITY = 0.01  # nobody minds a wrong digit in one far below this
 DEPTHWISE_COHERENCE = 2
 
 
@@ -48,7 +49,10 @@ def averages(values: Sequence[Array], power: int = 1) -> list[Array]:
 
 def signals(values: Sequence[Array]) -> list[Array]:
     """As `averages`: the variance, since an offset tells a user little. A constant still counts for something."""
-    return [square - (1 - OFFSET_WORTH) * mean**2 for mean, square in zip(averages(values), averages(values, 2))]
+    whole, *channels = (b - (1 - OFFSET_WORTH) * a**2 for a, b in zip(averages(values), averages(values, 2)))
+    bounds = [(value.min(initial=0), value.max(initial=0)) for value in values]
+    are_probabilities = np.min(bounds) >= 0 and 0.5 < np.max(bounds) <= 1
+    return [whole, *(each + SLIGHT_PROBABILITY**2 * are_probabilities for each in channels)]
 
 
 def even_weights(statistics: Statistics) -> dict[str, Array]:
@@ -82,7 +86,8 @@ class Prober:
             with np.errstate(all="ignore"):
                 return self._sweep(run, weights, np.random.default_rng(index))
 
-        sweeps = list(in_parallel(probe, self.samples))
+        with one_blas_thread():
+            sweeps = [probe(index) for index in self.samples]  # one at a time, as each holds most of a run's tensors
 
         def mean(arrays: list[Array]) -> Array:
             return np.nan_to_num(np.mean(arrays, axis=0, dtype=np.float64), posinf=0) + 1e-30

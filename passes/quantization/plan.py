@@ -10,22 +10,29 @@ from ir import Array, Graph, Node, Range
 from ir.dims import highest
 from passes.calibration.balance import Stakes
 from passes.calibration.carry import ANYTHING, carry
-from passes.calibration.layers import by_weight, filters, is_depthwise, layers, matching, readers
+from passes.calibration.layers import by_weight, filters, is_depthwise, is_shared, layers, matching, readers
 from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
 from passes.calibration.statistics import Sensitivity
+from passes.calibration.watch import results
 from passes.codegen.costs import Layer
 from passes.config import Config, Quantization
 from passes.context import Context
+from passes.parallel import in_parallel
 from passes.quantization.encodings import Encoding, PerRow, Static
 from passes.quantization.rounding import choose_scales, weight_limit
 
 RUNS = (0, 1, 2, 4, 8, 16)
 NEGLIGIBLE = 3e-5  # noise over signal: beyond 45 dB, further decibels are worth less and less
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
+# A noisy model may take up to so many times as long, to reach an aim: 20 dB for a classifier's scores, which are
+# only ranked, and 25 dB for maps and boxes, which are taken at face value.
+SCORES_AIM, MAPS_AIM = (1e-2, 1.04), (3e-3, 1.7)
+URGENCIES = np.geomspace(1.2, 300, 30)  # factors on the price of noise, tried on the way there
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
 ELEMENT_CYCLES = {"other": 0.1, "static": 0.1, "per-row": 0.5}
+ROW_CYCLES = {"static": 0, "per-row": 25}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +48,7 @@ class Choice:
     output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
     harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
     reason: str = ""  # why it is wider than usual
+    least_worth: float = 0  # the `time_per_db` from which it is allowed
     span: Range | None = None  # the range of its input, if that is rounded
 
     def harm_under(self, sensitivity: Sensitivity) -> float:
@@ -55,10 +63,37 @@ class Way:
     cycles: float
     options: Mapping[str, list[Choice]]
 
-    def at(self, price: float) -> tuple[float, dict[str, Choice]]:
+    def at(self, price: float, worth: float) -> tuple[float, dict[str, Choice]]:
         """The least cost and its choices, when noise costs so many cycles."""
-        best = {name: min(each, key=lambda c: c.cycles + price * c.harm) for name, each in self.options.items()}
-        return self.cycles + sum(choice.cycles + price * choice.harm for choice in best.values()), best
+
+        def cost(choice: Choice) -> float:
+            return choice.cycles + price * choice.harm if choice.least_worth <= worth else math.inf
+
+        best = {name: min(choices, key=cost) for name, choices in self.options.items()}
+        return self.cycles + sum(map(cost, best.values())), best
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cheapest way for each group of layers, at one price of noise."""
+
+    price: float
+    worth: float
+    ways: list[Way]
+    choices: dict[str, Choice]
+
+    @classmethod
+    def at(cls, groups: list[list[Way]], price: float, worth: float) -> "Plan":
+        ways = [min(group, key=lambda way: way.at(price, worth)[0]) for group in groups]
+        return cls(price, worth, ways, {name: each for way in ways for name, each in way.at(price, worth)[1].items()})
+
+    @property
+    def cycles(self) -> float:
+        return sum(each.cycles for each in (*self.ways, *self.choices.values()))
+
+    @property
+    def harm(self) -> float:
+        return sum(choice.harm for choice in self.choices.values())
 
 
 def is_automatic(config: Config) -> bool:
@@ -78,16 +113,31 @@ def make_plan(graph: Graph, context: Context) -> tuple[dict[str, Choice], dict[s
     """A choice for each layer, by its output, and an encoding for each tensor that is rounded."""
     planner = Planner(graph, context)
     depthwise = [[node] for node in layers(graph) if is_depthwise(graph, node)]
-    groups = [(nodes[0].inputs[0], planner.ways(nodes)) for nodes in (*readers(graph).values(), *depthwise)]
-    # The aim is the least log(time) + rate * log(noise). There, noise has one price in every layer.
-    rate, price = context.config.quantization.time_per_db / 100 * 10 / math.log(10), 0.0
+    together = [*readers(graph).values(), *depthwise]
+    groups = list(in_parallel(planner.ways, together))
+    usual = _balanced(groups, planner.other_cycles, context.config.quantization.time_per_db)
+    is_dense = any(graph.types[name].rank > 2 and graph.types[name].shape[-2] != 1 for name in results(graph))
+    (aim, slowdown), plan = MAPS_AIM if is_dense else SCORES_AIM, usual
+    for factor in URGENCIES if is_automatic(context.config) else ():
+        if plan.harm < aim:
+            break
+        dearer = Plan.at(groups, usual.price * factor, usual.worth * factor)
+        if dearer.cycles + planner.other_cycles > slowdown * (usual.cycles + planner.other_cycles):
+            break
+        plan = dearer
+    encodings = {nodes[0].inputs[0]: way.encoding for nodes, way in zip(together, plan.ways) if way.encoding}
+    return {node.output: plan.choices[node.output] for node in layers(graph)}, encodings
+
+
+def _balanced(groups: list[list[Way]], other_cycles: float, worth: float) -> Plan:
+    """The least log(time) + rate * log(noise). There noise has one price in every layer, which iteration finds."""
+    rate, plan = worth / 100 * 10 / math.log(10), Plan.at(groups, 0, worth)
     for _ in range(12):
-        ways = [min(options, key=lambda way: way.at(price)[0]) for _, options in groups]
-        choices = {name: choice for way in ways for name, choice in way.at(price)[1].items()}
-        cycles = planner.other_cycles + sum(choice.cycles for choice in choices.values())
-        price = rate * cycles / (NEGLIGIBLE + sum(choice.harm for choice in choices.values()))
-    encodings = {source: way.encoding for (source, _), way in zip(groups, ways) if way.encoding}
-    return {node.output: choices[node.output] for node in layers(graph)}, encodings
+        price = rate * (other_cycles + plan.cycles) / (NEGLIGIBLE + plan.harm)
+        if price == plan.price:
+            break
+        plan = Plan.at(groups, price, worth)
+    return plan
 
 
 class Planner:
@@ -109,11 +159,12 @@ class Planner:
         """For the layers that read one tensor, or for one depthwise layer."""
         source, fixed = nodes[0].inputs[0], {node.output: self._fixed(node) for node in nodes}
         free = [node for node in nodes if not fixed[node.output]]
-        ways, size = [], highest(self._graph.types[source].size)
+        ways, kind = [], self._graph.types[source]
         for encoding in self._encodings(free) if free and not is_depthwise(self._graph, nodes[0]) else ():
             noise = encoding.noise(self._statistics.tensors[source])
             options = fixed | {node.output: self._rounded(node, encoding, noise) for node in free}
-            ways.append(Way(encoding, size * ELEMENT_CYCLES[encoding.precision], options))
+            row_cycles = highest(kind.channels) * ELEMENT_CYCLES[encoding.precision] + ROW_CYCLES[encoding.precision]
+            ways.append(Way(encoding, highest(kind.rows) * row_cycles, options))
         wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
         if is_imposed(self._graph, source, self._statistics) and ways:
             return ways
@@ -138,8 +189,7 @@ class Planner:
             return []
         kind, seen = graph.types[source], self._statistics.tensors[source]
         static = Static.of(graph.ranges[source], highest(kind.channels), code_bounds(self._context.config))
-        is_map = kind.rank == 4 and kind.shape[1:3] != (1, 1)
-        by_rows = not is_map and all(self._costs[node.output].op.is_pointwise for node in nodes)
+        by_rows = all(self._costs[node.output].op.is_pointwise for node in nodes) and not is_shared(graph, source)
         if not (by_rows and self._automatic) or is_imposed(graph, source, self._statistics):
             return [static]
         stakes = Stakes.of(graph, nodes, self._statistics, self._settings.narrow_sums)
@@ -166,17 +216,15 @@ class Planner:
         """The choices that leave the input in float, where they are allowed."""
         costs, channels = self._costs[node.output], highest(self._graph.types[node.inputs[0]].channels)
         may_widen = self._automatic and not (rounded and node.name in self._runs)
-        threshold = HARMFUL["depthwise" if costs.depthwise else "dense"]
-        threshold *= Quantization().time_per_db / self._settings.time_per_db
-        least = min((choice.harm for choice in rounded), default=0)
-        is_trifle = costs.rows == 1 and costs.float_cycles() < TRIFLE * self._cycles
-        if rounded and not (may_widen and (is_trifle or least > threshold)):
+        if rounded and not may_widen:
             return []
         [noise] = self._weight_noise(node, np.ones(channels), [0])
-        reason = _too_noisy(least) if least > threshold else ""
-        choice = Choice(node.name, node.inputs[0], "weights", costs.float_cycles(), output_noise=noise, reason=reason)
+        choice = Choice(node.name, node.inputs[0], "weights", costs.float_cycles(), output_noise=noise)
         choice = self._judged(node, choice)
-        return [choice] + [self._float(node, _too_noisy(choice.harm))] * (may_widen and choice.harm > threshold)
+        if rounded and not (costs.rows == 1 and costs.float_cycles() < TRIFLE * self._cycles):
+            choice = _instead(choice, min(each.harm for each in rounded), costs)
+        widest = _instead(self._float(node, ""), min(each.harm for each in (choice, *rounded)), costs)
+        return [choice, widest] if may_widen else [choice]
 
     def _weight_noise(self, node: Node, steps: Array, runs: list[int]) -> list[Array]:
         """For each run, the variance at each output. A few filters show how far the run coarsens the scale."""
@@ -201,5 +249,8 @@ class Planner:
         return macs / 12 + highest(result.size) * ELEMENT_CYCLES["other"]
 
 
-def _too_noisy(harm: float) -> str:
-    return f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB" if harm else ""
+def _instead(wide: Choice, harm: float, costs: Layer) -> Choice:
+    """A wide choice is allowed only where the narrower ones do real harm."""
+    harm, threshold = max(harm, 1e-30), HARMFUL["depthwise" if costs.depthwise else "dense"]
+    reason = f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB"
+    return replace(wide, reason=reason, least_worth=Quantization().time_per_db * threshold / harm)
