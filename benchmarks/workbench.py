@@ -21,6 +21,7 @@ from benchmarks.stopwatch import CommandFailed, Cost, measure
 class Workbench:
     model: Model
     places: Places
+    min_db: float | None = None  # a budget for Octavo
 
     @property
     def folder(self) -> Path:
@@ -59,9 +60,11 @@ class Workbench:
         return folder / ("model.xml" if engine.name == "ov-int8" else "model.onnx")
 
     def compile(self, engine: Engine, *, cache: Path | None = None) -> Cost:
-        """Runs Octavo's command on its default config."""
+        """Runs Octavo's command, by default on the shortest config."""
         config: dict[str, object] = {"model": str(self.onnx_file()), "output": engine.name}
         config |= {"calibration": {"data": self.calibration_folder().name}} if engine.int8 else {"precision": "float32"}
+        if self.min_db is not None:
+            config["validation"] = {"min_db": self.min_db}
         if self.model.shapes:
             config["shapes"] = self.model.shapes
         file = self.folder / f"{engine.name}.yaml"
