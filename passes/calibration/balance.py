@@ -43,7 +43,7 @@ class Stakes:
         return cls(np.sum([statistics.sensitivities[node.output].inputs for node in readers], axis=0), layers)
 
     def weight_harm(self, steps: Array) -> Array:
-        """Of [..., channels]. A filter's step follows its size after folding, and its noise the variance of the codes."""
+        """Of [..., channels]. A filter's step follows its size after folding, and multiplies the codes' variance."""
         total = np.zeros(steps.shape[:-1])
         for energy, variance in self.layers:
             squares = np.square(steps).reshape(*steps.shape[:-1], *energy.shape)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ir import Array, Graph, Node, ops
+from ir.dims import highest
 from ir.ops.windows import Pool
 
 ANYTHING = np.array([[-np.inf], [np.inf]])
@@ -38,7 +39,7 @@ def _through(graph: Graph, node: Node, bounds: Mapping[str, Array]) -> Array | N
     if isinstance(op, ops.Concat):
         widths = [kind.channels for kind in graph.input_types(node)]
         if op.axis == graph.types[node.output].rank - 1 and all(isinstance(width, int) for width in widths):
-            return np.hstack([np.broadcast_to(bounds[name], (2, width)) for name, width in zip(node.inputs, widths)])
+            return np.hstack([bounds[name] * np.ones(highest(width)) for name, width in zip(node.inputs, widths)])
         return _hull(np.hstack([bounds[name] for name in node.inputs]))
     averages = isinstance(op, ops.Reduce) and op.function in ("mean", "min", "max")
     if averages or isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Expand | ops.Gather):

@@ -116,7 +116,8 @@ def _aligned(low: Array, high: Array, config: Config) -> Range:
 def _overrides(graph: Graph, context: Context) -> dict[str, Array]:
     """The config's ranges, carried to the tensors that are rounded. NaN where none arrives."""
     names = [name for name, kind in graph.types.items() if kind.dtype == FLOAT and name not in graph.constants]
-    given, rounded = {}, readers(graph)
+    rounded = readers(graph)
+    given: dict[str, Array] = {}
     for wanted, bounds in context.config.quantization.ranges.items():
         if not (found := {name: np.array(bounds)[:, None] for name in names if model_name(name) == wanted}):
             raise unknown("tensor", wanted, dict.fromkeys(map(model_name, names)), "ranges")

@@ -98,7 +98,8 @@ class Prober:
         }
 
     def _sweep(self, run: Run, weights: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Sensitivity]:
-        graph, found = self._graph, {}
+        graph = self._graph
+        found: dict[str, Sensitivity] = {}
         arrived = {name: _direction(run, name, weight / len(weights), rng) for name, weight in weights.items()}
         for node in reversed(graph.nodes):
             if node.output not in self._affected:

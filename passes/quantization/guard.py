@@ -12,7 +12,7 @@ from passes.calibration.sensitivity import Prober, averages, signals
 from passes.calibration.watch import SELECTIONS, downstream, results
 from passes.context import Context
 from passes.parallel import in_parallel
-from passes.quantization.plan import is_automatic
+from passes.quantization.options import is_automatic
 from passes.quantization.scales import InsertScales
 from passes.quantization.weights import QuantizeWeights
 

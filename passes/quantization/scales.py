@@ -10,7 +10,8 @@ from ir.ops.windows import Pool
 from passes.calibration.layers import is_shared
 from passes.context import Context
 from passes.quantization.encodings import PerRow, Static
-from passes.quantization.plan import make_plan, skipped
+from passes.quantization.options import skipped
+from passes.quantization.plan import make_plan
 
 QUICK = {"Silu": "QuickSilu", "Gelu": "QuickGelu"}  # as good, beside the rounding that follows
 LEAST_PEAK = 1e-30

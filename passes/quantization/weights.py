@@ -12,7 +12,7 @@ from passes.calibration.layers import by_weight, filters, layers
 from passes.calibration.methods import admm_scale
 from passes.context import Context, Decision
 from passes.parallel import in_parallel
-from passes.quantization.plan import skipped
+from passes.quantization.options import skipped
 from passes.quantization.rounding import choose_scales, round_filters, weight_limit
 
 LEAST_TABLE = (64, 16)  # rows and columns
@@ -49,11 +49,8 @@ class Source:
             whole = np.clip(np.rint(zeros), 0, 255)
             return cls(last.inputs[0], whole, None, steps, (whole - zeros) * steps)
         if last and (found := per_channel(last, "Fma", 1, 2)) and (rows := graph.producer(last.inputs[0])):
-            if (
-                (zero := per_channel(rows, "Dequantize", 2))
-                and has_codes(rows)
-                and graph.types[rows.inputs[1]].channels == 1
-            ):
+            zero = per_channel(rows, "Dequantize", 2)
+            if zero and has_codes(rows) and graph.types[rows.inputs[1]].channels == 1:
                 return cls(rows.inputs[0], zero[0], rows.inputs[1], *found)
         return cls(x, 0 * ones, None, ones, 0 * ones)
 

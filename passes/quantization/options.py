@@ -1,0 +1,195 @@
+"""The ways in which each layer could be computed, each with its time and its harm to the outputs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ir import Array, Graph, Node, Range
+from ir.dims import highest
+from passes.calibration.balance import Stakes
+from passes.calibration.carry import ANYTHING, carry
+from passes.calibration.layers import by_weight, filters, is_depthwise, is_shared, layers, matching
+from passes.calibration.ranges import calibrated, code_bounds, is_imposed
+from passes.calibration.sensitivity import spread
+from passes.calibration.statistics import Sensitivity
+from passes.codegen.costs import Layer
+from passes.config import Config, Quantization
+from passes.context import Context
+from passes.quantization.encodings import Encoding, PerRow, Static
+from passes.quantization.rounding import choose_scales, weight_limit
+
+RUNS = (0, 1, 2, 4, 8, 16)
+HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
+TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
+CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
+ELEMENT_CYCLES = {"other": 0.1, "static": 0.1, "per-row": 0.5}
+ROW_CYCLES = {"static": 0, "per-row": 25}
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """How one layer is computed."""
+
+    name: str  # of its node in the model
+    source: str  # its input, in the float graph
+    precision: str  # "static" or "per-row" for codes; "weights" for a float input; or "float"
+    cycles: float
+    run: int = 0
+    input_noise: Array | float = 0  # the variance that rounding adds to each input channel
+    output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
+    harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
+    reason: str = ""  # why it is wider than usual
+    least_worth: float = 0  # the `time_per_db` from which it is allowed
+    span: Range | None = None  # the range of its input, if that is rounded
+
+    def harm_under(self, sensitivity: Sensitivity) -> float:
+        return float(np.sum(sensitivity.inputs * self.input_noise) + np.sum(sensitivity.outputs * self.output_noise))
+
+
+@dataclass(frozen=True)
+class Way:
+    """One encoding of a tensor, and the choices that it leaves each layer that reads it."""
+
+    encoding: Encoding | None
+    cycles: float
+    options: Mapping[str, list[Choice]]
+
+    def at(self, price: float, worth: float) -> tuple[float, dict[str, Choice]]:
+        """The least cost and its choices, when noise costs so many cycles."""
+
+        def cost(choice: Choice) -> float:
+            return choice.cycles + price * choice.harm if choice.least_worth <= worth else math.inf
+
+        best = {name: min(choices, key=cost) for name, choices in self.options.items()}
+        return self.cycles + sum(map(cost, best.values())), best
+
+
+def is_automatic(config: Config) -> bool:
+    """Whoever asks for a classic scheme gets it in every layer, and a warning if it does damage."""
+    classic = ("weights", "granularity", "symmetric", "activation_clamp", "weight_clamp")
+    usual = all(getattr(config.quantization, key) == getattr(Quantization(), key) for key in classic)
+    return usual and config.calibration.method == "auto"
+
+
+def skipped(graph: Graph, context: Context) -> set[str]:
+    """The names of the nodes that the config keeps in float. They were checked before any could be fused away."""
+    patterns = context.config.quantization.skip
+    return {name for pattern in patterns for name in matching(pattern, context.reference or graph, "skip")}
+
+
+class Options:
+    """Lists what each layer could do."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._graph, self._context, self._statistics = graph, context, context.statistics
+        self._settings, self._automatic = context.config.quantization, is_automatic(context.config)
+        self._calibrated, self._limits = calibrated(graph, context.statistics), carry(graph, {}, ANYTHING)
+        self._skipped = skipped(graph, context)
+        patterns = self._settings.runs.items()
+        self._runs = {name: run for key, run in patterns for name in matching(key, context.reference or graph, "runs")}
+        self._costs = {node.output: Layer.of(graph, node) for node in layers(graph)}
+        others = [node for node in graph.nodes if node.output not in self._costs and node.kind != "Reshape"]
+        self.other_cycles = CALL_CYCLES + sum(self._other_cycles(node) for node in others)
+        self._cycles = sum(costs.int8_cycles(4) for costs in self._costs.values())
+
+    def ways(self, nodes: list[Node]) -> list[Way]:
+        """For the layers that read one tensor, or for one depthwise layer."""
+        source, fixed = nodes[0].inputs[0], {node.output: self._fixed(node) for node in nodes}
+        free = [node for node in nodes if not fixed[node.output]]
+        ways, kind = [], self._graph.types[source]
+        for encoding in self._encodings(free) if free and not is_depthwise(self._graph, nodes[0]) else ():
+            noise = encoding.noise(self._statistics.tensors[source])
+            options = fixed | {node.output: self._rounded(node, encoding, noise) for node in free}
+            row_cycles = highest(kind.channels) * ELEMENT_CYCLES[encoding.precision] + ROW_CYCLES[encoding.precision]
+            ways.append(Way(encoding, highest(kind.rows) * row_cycles, options))
+        wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
+        if is_imposed(self._graph, source, self._statistics) and ways:
+            return ways
+        ways = [replace(way, options={n: own + wide.get(n, []) for n, own in way.options.items()}) for way in ways]
+        return ways + [Way(None, 0, fixed | wide)] * all(wide.values())
+
+    def _fixed(self, node: Node) -> list[Choice]:
+        """Float, if the layer has no other choice."""
+        known = node.output in self._statistics.correlations and node.output in self._statistics.sensitivities
+        reasons = {
+            "it is listed in quantization.skip": node.name in self._skipped,
+            self._context.widened.get(node.output, ""): node.output in self._context.widened,
+            "calibration saw no values for it, or some that are not finite": not known,
+            "its weights are not all finite": not np.isfinite(filters(self._graph, node).sum()),
+            "its sums could overflow 32 bits": not weight_limit(self._costs[node.output].depth, 127),
+        }
+        return [self._float(node, reason) for reason, holds in reasons.items() if holds][:1]
+
+    def _encodings(self, nodes: list[Node]) -> list[Encoding]:
+        graph, source = self._graph, nodes[0].inputs[0]
+        if source not in graph.ranges or source not in self._calibrated:
+            return []
+        kind, seen = graph.types[source], self._statistics.tensors[source]
+        static = Static.of(graph.ranges[source], highest(kind.channels), code_bounds(self._context.config))
+        by_rows = all(self._costs[node.output].op.is_pointwise for node in nodes) and not is_shared(graph, source)
+        if not (by_rows and self._automatic) or is_imposed(graph, source, self._statistics):
+            return [static]
+        stakes = Stakes.of(graph, nodes, self._statistics, self._settings.narrow_sums)
+        per_row = PerRow.best(seen, self._limits[source][0].min(), stakes)
+        return [per_row] if seen.count < 32 * seen.samples else [static, per_row]  # few rows show a range poorly
+
+    def _rounded(self, node: Node, encoding: Encoding, input_noise: Array) -> list[Choice]:
+        costs = self._costs[node.output]
+        if self._settings.weights != "auto":
+            runs = [0]
+        elif node.name in self._runs:
+            runs = [self._runs[node.name]]
+        else:
+            runs = [0] + [run for run in RUNS if costs.int8_cycles(run) < costs.int8_cycles(run // 2)]
+            runs = runs if self._settings.narrow_sums else [0]
+        span = self._graph.ranges[node.inputs[0]]
+        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, input_noise=input_noise, span=span)
+        return [
+            self._judged(node, replace(plain, cycles=costs.int8_cycles(run), run=run, output_noise=noise))
+            for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))
+        ]
+
+    def _wide(self, node: Node, rounded: list[Choice]) -> list[Choice]:
+        """The choices that leave the input in float, where they are allowed."""
+        costs, channels = self._costs[node.output], highest(self._graph.types[node.inputs[0]].channels)
+        may_widen = self._automatic and not (rounded and node.name in self._runs)
+        if rounded and not may_widen:
+            return []
+        [noise] = self._weight_noise(node, np.ones(channels), [0])
+        choice = Choice(node.name, node.inputs[0], "weights", costs.float_cycles(), output_noise=noise)
+        choice = self._judged(node, choice)
+        if rounded and not (costs.rows == 1 and costs.float_cycles() < TRIFLE * self._cycles):
+            choice = _instead(choice, min(each.harm for each in rounded), costs)
+        widest = _instead(self._float(node, ""), min(each.harm for each in (choice, *rounded)), costs)
+        return [choice, widest] if may_widen else [choice]
+
+    def _weight_noise(self, node: Node, steps: Array, runs: list[int]) -> list[Array]:
+        """For each run, the variance at each output. A few filters show how far the run coarsens the scale."""
+        weights, steps = filters(self._graph, node), by_weight(steps / steps.max(), self._graph, node)
+        limit = weight_limit(weights.shape[2], self._settings.weight_clamp)
+        squares = (np.square(weights) @ np.square(steps, dtype=np.float32)[..., None])[..., 0].astype(np.float64)
+        variance = (self._statistics.correlations[node.output].residual / steps**2).sum(1, keepdims=True)
+        few = spread(range(weights.shape[1]), 16)
+        folded = weights[:, few] * steps[:, None].astype(np.float32)
+        ratios = [choose_scales(folded, run, limit)[1] / (squares[:, few] + 1e-50) for run in runs]
+        return [(np.median(ratio, axis=1, keepdims=True) * squares * variance).ravel() for ratio in ratios]
+
+    def _judged(self, node: Node, choice: Choice) -> Choice:
+        return replace(choice, harm=choice.harm_under(self._statistics.sensitivities[node.output]))
+
+    def _float(self, node: Node, reason: str) -> Choice:
+        return Choice(node.name, node.inputs[0], "float", self._costs[node.output].float_cycles(), reason=reason)
+
+    def _other_cycles(self, node: Node) -> float:
+        result = self._graph.types[node.output]
+        macs = highest(node.op.macs(result, *self._graph.input_types(node)))
+        return macs / 12 + highest(result.size) * ELEMENT_CYCLES["other"]
+
+
+def _instead(wide: Choice, harm: float, costs: Layer) -> Choice:
+    """A wide choice is allowed only where the narrower ones do real harm."""
+    harm, threshold = max(harm, 1e-30), HARMFUL["depthwise" if costs.depthwise else "dense"]
+    reason = f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB"
+    return replace(wide, reason=reason, least_worth=Quantization().time_per_db * threshold / harm)
