@@ -28,9 +28,10 @@ def nest_concats() -> Rule:
 
 def fill_panel(builder: Builder, node: Node) -> str | None:
     """A layer with few filters leaves most lanes idle. Shifted copies of them compute its neighbouring outputs there."""
-    op, x = node.op, node.inputs[0]
+    op = node.op
     if not isinstance(op, Convolution) or op.groups > 1 or not set(node.inputs[1:]) <= builder.constants.keys():
         return None
+    x = node.inputs[0]
     weights, *per_filter = (builder.constants[name] for name in node.inputs[1 : 4 if isinstance(op, QConv) else 3])
     copies, width, stride = PANEL // len(weights), op.kernel[1], op.strides[1]
     wider = width + (copies - 1) * stride
