@@ -18,6 +18,7 @@ lint: .venv/has-tests
 # The pages that are made from the code.
 docs: .venv/has-octavo
 	$(BIN)/python -m passes.config_reference docs
+	$(BIN)/python -m ir.onnx.operator_table docs/operators.md
 
 clean:
 	rm -rf .venv build dist *.egg-info examples/*/build .mypy_cache .pytest_cache .ruff_cache

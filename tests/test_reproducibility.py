@@ -131,9 +131,10 @@ def test_the_cache_is_never_stale(project, monkeypatch):
 
 
 def test_a_damaged_entry_is_only_a_miss(project):
-    project.configure(precision="float32", prefix=f"p{os.urandom(4).hex()}").build().succeeded()
+    onnx.save(tiny_model(seed=99), project.folder / "model.onnx")  # weights that no other test shares
+    project.configure(precision="float32").build().succeeded()
     files = contents(project.output)
-    entry = cache.folder() / project.manifest()["files"]["model.h"]
+    entry = cache.folder() / project.manifest()["files"]["weights.bin"]
     entry.write_bytes(entry.read_bytes()[:-1])
     assert REUSED not in project.build("--verbose").succeeded().err
     assert contents(project.output) == files
