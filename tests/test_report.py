@@ -127,7 +127,7 @@ def likeness_of(expected, found):
 
 
 def test_a_lost_channel_shows_behind_a_perfect_cosine():
-    likeness = likeness_of([[500, -300], [0.5, 0.9]], [[500, -300], [0, 0]])
+    likeness = likeness_of([[500, -300] * 4, [0.5, 0.9] * 4], [[500, -300] * 4, [0] * 8])
     assert likeness.cosine > 0.99999 and likeness.worst_channel() == (1, 0)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from ir import Array
 
 EXACT_DB, LOST_DB = 200.0, -99.0  # JSON has no infinities
+FEWEST_IN_A_CHANNEL = 8  # values; with fewer, some channel is near zero by chance
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -21,6 +22,7 @@ class Likeness:
         self.channel_axis = channel_axis
         self.signals: list[float] = []  # by sample
         self.noises: list[float] = []
+        self._size = 0
         self._products = np.zeros(3)  # expected by expected, by found, and found by found
         self._channels: Array | float = 0.0  # a row of powers and a row of noises
 
@@ -31,6 +33,7 @@ class Likeness:
         powers, errors = a * a, (a - b) ** 2
         self.signals.append(float(a.var() * a.size if a.size > 1 else powers.sum()))
         self.noises.append(np.inf if is_lost else float(errors.sum()))
+        self._size += a.size
         self._products += [powers.sum(), (a * b).sum(), (b * b).sum()]
         if self.channel_axis is not None:
             others = tuple(axis for axis in range(a.ndim) if axis != self.channel_axis)
@@ -58,5 +61,7 @@ class Likeness:
         if not isinstance(self._channels, np.ndarray) or not self._channels[0].any():
             return None
         powers, noises = self._channels
+        if self._size < FEWEST_IN_A_CHANNEL * len(powers):
+            return None
         index = int(np.divide(noises, powers, out=np.full_like(noises, -1), where=powers > 0).argmax())
         return index, decibels(powers[index], noises[index])

@@ -25,7 +25,8 @@ def amount(count: float, unit: str = "B") -> str:
 
 
 def basis(verdict: Verdict) -> str:
-    return f"{verdict.samples} {SOURCES[verdict.source]}"
+    kind = SOURCES[verdict.source]
+    return f"{verdict.samples} {kind.replace('samples', 'sample') if verdict.samples == 1 else kind}"
 
 
 def score(value: float, measure: str) -> str:
