@@ -9,7 +9,7 @@ import pytest
 from ir import Builder, Range, TensorType, UserError, interpret, ops, verify
 from passes import Config, Context
 from passes.calibration import Calibrate, FoldRanges, Instrument
-from passes.calibration.correlations import Blocks, Covariance
+from passes.calibration.correlations import Covariance
 from passes.codegen.runs import longest_safe_run
 from passes.quantization import Guard, quantize
 from passes.quantization.rounding import round_filters, weight_limit
@@ -26,7 +26,7 @@ def weights(*shape):
 
 
 def correlations_of(rows):
-    covariance = Covariance(Blocks.of(ops.Conv(), rows.shape[1]))
+    covariance = Covariance(ops.Conv(), rows.shape[1])
     covariance.add(rows[None])
     return covariance.finish()
 

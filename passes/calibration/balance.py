@@ -18,6 +18,7 @@ EVENNESS = (0, *np.geomspace(0.5, 4, 7))  # how far scales move towards those th
 HELD_OUT = 2  # the outermost samples of each channel stand in for data yet to come
 CLIPPING_COST = 5  # an extreme value has neighbours that are nearly as large
 LEAST_SHARE = 0.3  # of the mean channel's noise: below that, a finer scale gains nothing and risks clipping
+FEW_SAMPLES_SHARE = 16  # added for one sample, in which many channels never wake, and less and less for more
 WIDE_STEP, NARROW_STEP = 4 / 127, 8 / 127  # typical steps of weights, in their root mean square
 TINY = 1e-30
 
@@ -28,6 +29,7 @@ class Stakes:
 
     inputs: Array  # the harm of noise of variance 1 in each channel
     layers: list[tuple[Array, Array]]  # for each reader, [groups, channels]: its weights' energy, its inputs' variance
+    least_share: float
 
     @classmethod
     def of(cls, graph: Graph, readers: list[Node], statistics: Statistics, narrow: bool) -> "Stakes":
@@ -40,7 +42,9 @@ class Stakes:
             pair = energy * step**2 / 12 / weights.shape[2], statistics.correlations[node.output].residual
             energy, variance = (by_channel(each, node).reshape(len(weights), -1) for each in pair)
             layers.append((energy, variance))
-        return cls(np.sum([statistics.sensitivities[node.output].inputs for node in readers], axis=0), layers)
+        inputs = np.sum([statistics.sensitivities[node.output].inputs for node in readers], axis=0)
+        samples = statistics.tensors[readers[0].inputs[0]].samples
+        return cls(inputs, layers, LEAST_SHARE + FEW_SAMPLES_SHARE / samples**1.5)
 
     def weight_harm(self, steps: Array) -> Array:
         """Of [..., channels]. A filter's step follows its size after folding, and multiplies the codes' variance."""
@@ -60,7 +64,7 @@ class Stakes:
         return np.sqrt(np.square(steps) @ self.inputs / len(self.inputs))[..., None]
 
     def floored(self, steps: Array) -> Array:
-        return np.maximum(steps, self.level(steps) * np.sqrt(LEAST_SHARE / self.inputs)) + 1e-20
+        return np.maximum(steps, self.level(steps) * np.sqrt(self.least_share / self.inputs)) + 1e-20
 
 
 def channel_ranges(seen: TensorStatistics, base: Range, envelope: Range, stakes: Stakes) -> Range:

@@ -9,7 +9,7 @@ from ir import Array, Builder, Graph, Node, rewrite
 from ir.dims import highest
 from ir.ops import Convolution, Observe
 from passes.calibration import methods
-from passes.calibration.correlations import Blocks, Covariance, draw_patches
+from passes.calibration.correlations import Covariance, draw_patches
 from passes.calibration.layers import filters, is_depthwise, layers, matching, readers
 from passes.calibration.sensitivity import Prober, even_weights, spread
 from passes.calibration.statistics import Glimpse, Statistics, TensorStatistics, extremes
@@ -72,7 +72,7 @@ class Survey:
         for node in nodes:
             assert isinstance(node.op, Convolution)
             self._views[node.output] = view = node.inputs[0], node.op
-            self._covariances[view] = Covariance(Blocks.of(node.op, filters(graph, node).shape[2]))
+            self._covariances[view] = Covariance(node.op, filters(graph, node).shape[2])
 
     def glance(self, run: Run, index: int) -> tuple[dict[str, Glimpse], list[Array]]:
         """The little that is kept of one run."""

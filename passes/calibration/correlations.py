@@ -11,7 +11,8 @@ from ir.ops import Convolution
 
 PIECE = 64  # consecutive weights that stay in one block, so that it holds whole runs
 DENSE_PIECES, WINDOW_PIECES = 12, 3  # the most in a block
-LEAST_DAMPING = 3e-4
+LEAST_DAMPING = 3e-3
+PIXEL_DAMPING = 0.03  # neighbouring pixels are alike in every picture, so their correlations deserve more trust
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ class Correlations:
 class Covariance:
     """A running sum over patches, which are [groups, rows, depth]."""
 
-    def __init__(self, blocks: Blocks) -> None:
-        self.blocks, self.count = blocks, 0
+    def __init__(self, op: Convolution, depth: int) -> None:
+        blocks = self.blocks = Blocks.of(op, depth)
+        reads_pixels = op.groups == 1 and op.kernel != (1, 1) and depth <= 4 * math.prod(op.kernel)
+        self.count, self._damping = 0, PIXEL_DAMPING if reads_pixels and blocks.size < 256 else 1
         self._origin = np.zeros((blocks.groups, 1, blocks.depth), np.float32)  # near the mean, so that little cancels
         self._sum = np.zeros(self._origin.shape)
         self._products = np.zeros((blocks.groups * blocks.count, blocks.size, blocks.size), np.float32)
@@ -89,8 +92,8 @@ class Covariance:
             covariance = self._products[part] / np.float64(self.count) - shifts[part].mT * shifts[part]
             # Few rows understate the variance, and show correlations that are not there.
             variance = np.maximum(covariance[:, diagonal, diagonal], 0) + means[part, 0] ** 2 / self.count**2
-            doubt = LEAST_DAMPING + min(0.3 * (self.blocks.size / self.count) ** 3, 0.5 * self.blocks.size / self.count)
-            floor = LEAST_DAMPING * variance.mean(1, keepdims=True) + 1e-30
+            doubt = self._damping * (LEAST_DAMPING + 0.5 * self.blocks.size / self.count)
+            floor = self._damping * LEAST_DAMPING * variance.mean(1, keepdims=True) + 1e-30
             covariance[:, diagonal, diagonal] = variance * (1 + doubt) + floor
             factor = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]  # upper, times its own transpose
             pivots = factor[:, diagonal, diagonal]
