@@ -71,5 +71,5 @@ def one_hot(site: Site, indices: Value, depth: Value, values: Value, *, axis: in
 
 @importer("Trilu")
 def triangle(site: Site, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    diagonals, edge = site.iota(x.shape[-1]) - site.iota(x.shape[-2]).unsqueeze(1), k.reshape() if k else 0
-    return where(diagonals >= edge if upper else diagonals <= edge, x, 0)
+    columns, edge = site.iota(x.shape[-1]), site.iota(x.shape[-2]).unsqueeze(1) + (k.reshape() if k else 0)
+    return where(columns >= edge if upper else columns <= edge, x, 0)
