@@ -133,7 +133,8 @@ class Options:
             return [static]
         stakes = Stakes.of(graph, nodes, self._statistics, self._settings.narrow_sums)
         per_row = PerRow.best(seen, self._limits[source][0].min(), stakes)
-        return [per_row] if seen.count < 32 * seen.samples else [static, per_row]  # few rows show a range poorly
+        # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
+        return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
 
     def _rounded(self, node: Node, encoding: Encoding, input_noise: Array) -> list[Choice]:
         costs = self._costs[node.output]
