@@ -135,11 +135,7 @@ def _probe(graph: Graph, context: Context) -> None:
     depthwise = [node for node in layers(graph) if is_depthwise(graph, node)]
     prober = Prober(graph, context, [node.inputs[0] for node in depthwise])
     survey = Survey(graph, [], depthwise, len(prober.samples), 100)
-    glances: dict[int, tuple[dict[str, Glimpse], list[Array]]] = {}
-
-    def glance(run: Run, index: int) -> None:
-        glances[index] = survey.glance(run, index)
-
-    context.statistics.sensitivities = prober.measure(even_weights(context.statistics), glance)
-    survey.add([glances[index] for index in prober.samples])
+    context.statistics.sensitivities = prober.measure(
+        even_weights(context.statistics), lambda run, index: survey.add([survey.glance(run, index)])
+    )
     survey.finish(context.statistics)
