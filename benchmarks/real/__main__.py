@@ -68,7 +68,7 @@ def float_figures(task: Task, places: Places) -> dict[str, str]:
 
 def int8_figures(task: Task, places: Places) -> dict[str, str]:
     file = places.work / "real" / task.name / "reference.pickle"
-    if not file.exists():
+    if not (task.repeatable and file.exists()):
         samples = [feed for feed, _ in recorded(task, places, "calibration", task.calibration)]
         expected = decisions(task, places, reference(task, places), "validation", task.validation)
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -59,6 +59,6 @@ def _cosines(expected: list[np.ndarray], actual: list[np.ndarray]) -> dict[str, 
 
 _ANY_LENGTH = {name: [1, f"2..{LONGEST}"] for name in ("input_ids", "attention_mask", "token_type_ids")}
 TASKS = [
-    Task("magika", files, top_class, agreement, 1000),
+    Task("magika", files, top_class, agreement, 1000, repeatable=False),
     Task("minilm", texts, _embed, _cosines, 872, shapes=_ANY_LENGTH),
 ]

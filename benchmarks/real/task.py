@@ -21,6 +21,7 @@ class Task:
     validation: int  # how many examples
     calibration: int = 128
     shapes: dict[str, list[int | str]] = field(default_factory=dict)
+    repeatable: bool = True  # the examples are the same on every run, so float's decisions can be kept
 
 
 def generator_for(split: str) -> np.random.Generator:
