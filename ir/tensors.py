@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from ir.errors import require
 
 Array: TypeAlias = NDArray[Any]
 FLOAT, CODE, BOOL, INDEX = map(np.dtype, ("float32", "uint8", "bool", "int64"))
+_name = cache(str)  # numpy is slow to name a type, and type rules word their complaints in advance
 
 
 @dataclass(frozen=True, init=False)
@@ -64,7 +66,7 @@ class TensorType:
         return self.with_shape((*self.shape[:axis], *dims, *self.shape[axis + 1 :]))
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{_name(self.dtype)}{list(self.shape)}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from passes.bundle import Toolchain
     from passes.calibration import Statistics
     from passes.quantization import Choice
+    from passes.quantization.scales import Rehearsal
     from passes.quantization.weights import Rounded
 
 Sample: TypeAlias = dict[str, Array]  # one run's inputs, by name
@@ -44,6 +45,7 @@ class Context:
     reference: Graph | None = None  # the float graph, as it was just before `instrument`
     widened: dict[str, str] = field(default_factory=dict)  # layers to keep in float, by output, and why
     plan: dict[str, "Choice"] = field(default_factory=dict)  # how each layer is computed, from `insert_scales`
+    rehearsal: "Rehearsal | None" = None  # lets `insert_scales` repeat its last answer
     rounded: dict[str, "Rounded"] = field(default_factory=dict)  # lets `quantize_weights` run again cheaply
     decisions: list[Decision] = field(default_factory=list)
     given: Literal["float", "quantized", "locked"] = "float"  # the model; `locked` is a quantized.onnx of our own

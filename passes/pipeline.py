@@ -4,6 +4,7 @@ The compiler is imported only once the arguments are read, so that --help and --
 """
 
 import argparse
+import gc
 import io
 import logging
 import signal
@@ -83,6 +84,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _compile(options: argparse.Namespace) -> int:
     start = time.perf_counter()
+    gc.set_threshold(50_000)  # graphs are many small objects with few cycles; the default spends a tenth on collecting
     if options.schema:
         from passes.config_reference import schema
 
@@ -93,6 +95,7 @@ def _compile(options: argparse.Namespace) -> int:
         sys.path.append(str(options.config.absolute().parent))
     from passes import build
 
+    gc.freeze()
     if options.list_passes:
         for entry in build.passes_of(config):
             print(f"{entry.name:22} {'(optional) ' * entry.optional}{entry.summary}")

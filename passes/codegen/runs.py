@@ -22,19 +22,26 @@ def lanes(depth: int, run: int) -> Array:
 
 def longest_safe_run(filters: Array) -> int:
     """Of int8 [outputs, depth], in steps; 0 if even one step could overflow."""
+    runs = list(range(min(-(-filters.shape[1] // STEP), LONGEST_RUN), 0, -1))
+    sample = _running_loads(filters[:4])  # a few filters rule out most lengths, so the bulk is seldom read twice
+    parts = np.array_split(filters, 1 + filters.size // 2**19)
+    safe = (run for run in runs if _is_safe(sample, run) and all(_is_safe(_running_loads(x), run) for x in parts))
+    return next(safe, 0)
+
+
+def _running_loads(filters: Array) -> Array:
+    """[steps + 1, lanes]: what each lane has of either sign so far. These wrap, but their differences are right."""
     steps = -(-filters.shape[1] // STEP)
-    candidates = list(range(min(steps, LONGEST_RUN), 0, -1))
-    # A few filters rule out most lengths, so that the bulk is usually checked for only one.
-    for part in (filters[:16], *np.array_split(filters, 1 + filters.size // 2**20)):
-        weights = np.pad(part.T, [(0, steps * STEP - part.shape[1]), (0, 0)]).astype(np.int16, order="C")
-        signed = np.maximum(np.concatenate([weights, -weights], axis=1), 0).reshape(steps, 2, 2, -1)
-        loads = (signed[:, :, 0] + signed[:, :, 1]).reshape(steps, -1)
-        totals = np.zeros((steps + 1, loads.shape[1]), np.int16)  # these wrap, but their differences are right
-        np.cumsum(loads, axis=0, out=totals[1:])
-        candidates = [run for run in candidates if _heaviest(totals, run) <= LANE_LIMIT]
-    return candidates[0] if candidates else 0
+    weights = np.zeros((steps * STEP, len(filters)), np.int16)
+    weights[: filters.shape[1]] = filters.T
+    pairs = weights.reshape(steps, 2, 2, -1)
+    positive = np.maximum(pairs, 0)
+    totals = np.zeros((steps + 1, 2, 2, len(filters)), np.int16)
+    np.add(positive[:, :, 0], positive[:, :, 1], out=totals[1:, 0])
+    np.subtract(totals[1:, 0], pairs[:, :, 0] + pairs[:, :, 1], out=totals[1:, 1])
+    return np.cumsum(totals, axis=0, out=totals)
 
 
-def _heaviest(totals: Array, run: int) -> int:
-    steps = len(totals) - 1
-    return int(np.diff(totals[[*range(0, steps, run), steps]], axis=0).max(initial=0))
+def _is_safe(totals: Array, run: int) -> bool:
+    ends = totals[::run]
+    return max((ends[1:] - ends[:-1]).max(initial=0), (totals[-1] - ends[-1]).max(initial=0)) <= LANE_LIMIT

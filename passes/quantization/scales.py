@@ -8,9 +8,11 @@ from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
 from ir.ops.windows import Pool
 from passes.calibration.layers import is_shared
+from passes.config import Config
 from passes.context import Context
 from passes.quantization.encodings import PerRow, Static
 from passes.quantization.options import skipped
+from passes.quantization.options import Choice
 from passes.quantization.plan import make_plan
 
 QUICK = {"Silu": "QuickSilu", "Gelu": "QuickGelu"}  # as good, beside the rounding that follows
@@ -18,11 +20,23 @@ LEAST_PEAK = 1e-30
 
 
 @dataclass(frozen=True)
+class Rehearsal:
+    question: tuple[Graph, Config, dict[str, str]]
+    graph: Graph
+    plan: dict[str, Choice]
+
+
+@dataclass(frozen=True)
 class InsertScales:
     """Decide how each layer is computed, in `context.plan`, and put Quantize and Dequantize before it."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        return rewrite(graph, Inserter(graph, context).rule)
+        question = graph, context.config, dict(context.widened)
+        # A pass of the user's may have changed the statistics in place.
+        if context.config.passes or not context.rehearsal or context.rehearsal.question != question:
+            context.rehearsal = Rehearsal(question, rewrite(graph, Inserter(graph, context).rule), context.plan)
+        context.plan = context.rehearsal.plan
+        return context.rehearsal.graph
 
 
 class Inserter:
