@@ -62,12 +62,19 @@ class Watcher:
 
 def results(graph: Graph) -> list[str]:
     """The float tensors that a user cares for: the outputs, and whatever a decision among them is made from."""
-    wanted = dict.fromkeys(graph.outputs.values())
+    wanted = dict.fromkeys(_logits(graph, name) or name for name in graph.outputs.values())
     for node in reversed(graph.nodes):
         if (node.output in wanted and graph.types[node.output].dtype != FLOAT) or isinstance(node.op, SELECTIONS):
             wanted |= dict.fromkeys(node.inputs)
     weighted = downstream(graph, [node for node in graph.nodes if node.kind in ("Conv", "Gather")])
     return [name for name in wanted if graph.types[name].dtype == FLOAT and name in weighted]
+
+
+def _logits(graph: Graph, tensor: str) -> str | None:
+    """Probabilities are judged before their Softmax: after it, a few samples say little of most classes."""
+    while (node := graph.producer(tensor)) and node.kind in ("Reshape", "Transpose"):
+        tensor = node.inputs[0]
+    return node.inputs[0] if node and node.kind == "Softmax" else None
 
 
 def downstream(graph: Graph, nodes: Iterable[Node]) -> set[str]:

@@ -108,7 +108,8 @@ class Loop:
             return f"*({address}) = {value};"
         if access.dtype == FLOAT:
             return f"vf_store_some({address}, {value}, {lanes});"
-        return f"vb_store_some({address}, vf_to_codes({value if access.dtype == CODE else f'vf_from_bool({value})'}), {lanes});"
+        codes = value if access.dtype == CODE else f"vf_from_bool({value})"
+        return f"vb_store_some({address}, vf_to_codes({codes}), {lanes});"
 
 
 def _pointer(access: Access) -> list[str]:

@@ -27,7 +27,7 @@ def nest_concats() -> Rule:
 
 
 def fill_panel(builder: Builder, node: Node) -> str | None:
-    """A layer with few filters leaves most lanes idle. Shifted copies of them compute its neighbouring outputs there."""
+    """A layer with few filters leaves most lanes idle. Shifted copies of them compute neighbouring outputs there."""
     op = node.op
     if not isinstance(op, Convolution) or op.groups > 1 or not set(node.inputs[1:]) <= builder.constants.keys():
         return None

@@ -63,8 +63,8 @@ class Scaling:
             inner = self.of(node.inputs[0], offset, depth - 1)
             return inner and builder.map("Clip", inner, *(end * self.gain + offset for end in ends or (0, np.inf)))
         if node and node.kind == "Add" and all(builder.shape(name) == builder.shape(x) for name in node.inputs):
-            sums = (self._sum(*pair, offset, depth - 1) for pair in (node.inputs, node.inputs[::-1]))
-            return next(filter(None, sums), None)
+            a, b = node.inputs
+            return self._sum(a, b, offset, depth - 1) or self._sum(b, a, offset, depth - 1)
         return None
 
     def _sum(self, x: str, skip: str, offset: Array, depth: int) -> str | None:
@@ -98,7 +98,7 @@ def _round_before_transposing(builder: Builder, node: Node) -> str | None:
 
 
 def _per_channel(builder: Builder, node: Node) -> list[Array] | None:
-    """The node's operands after the first, in float64, if they are finite constants with at most a value per channel."""
+    """Its operands after the first, in float64, if they are finite constants, one or one for each channel."""
     kind = builder.types[node.inputs[0]]
     values = [builder.constants[name] for name in node.inputs[1:] if name in builder.constants]
     fit = all(

@@ -15,7 +15,7 @@ from passes.parallel import in_parallel
 from passes.quantization.options import skipped
 from passes.quantization.rounding import choose_scales, round_filters, weight_limit
 
-LEAST_TABLE = (64, 16)  # rows and columns
+LEAST_TABLE = (512, 16)  # rows and columns; a smaller one would add noise to save a few kilobytes
 
 
 @dataclass(frozen=True, eq=False)

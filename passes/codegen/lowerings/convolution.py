@@ -49,14 +49,11 @@ class Product:
             weights, offsets = filters.repacked("weights_as_pairs", filters.panels * steps * 64), filters.offsets
         else:
             self.label, kind = f"gemm int8, runs of {run}" if target.narrow else "gemm int8", "codes"
-            weights, offsets = filters.as_int8, filters.offsets
-            if not target.signed and not filters.zeros.any():
-                offsets = None
+            weights, stored = filters.as_int8, filters.offsets  # even zeros are stored, since other targets read them
             if target.signed:
-                self.form, offsets = (
-                    "FLIPPED",
-                    filters.repacked("flipped_offsets", filters.panels * 64, offsets=offsets),
-                )
+                self.form, offsets = "FLIPPED", filters.repacked("flipped_offsets", filters.panels * 64, offsets=stored)
+            elif filters.zeros.any():
+                offsets = stored
         self.row_bytes = max(1, steps * STEP)
         # Weights that stay in cache can be read again for every few rows; others are worth a long block.
         room = NEAR_BYTES if filters.panels * steps * 64 <= FAR_BYTES else FAR_BYTES

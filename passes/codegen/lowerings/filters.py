@@ -1,6 +1,7 @@
 """A convolution's weights as its kernels read them: panels of 16 filters, the same for every target."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Filters:
         size = self.panels * self.depth * PANEL * 4
         if self.values is None:
             packed, source = self.step.temporary(size), self.step.at(self.node.inputs[1])
-            shape = {"groups": self.groups, "group_outputs": self.outputs, "depth": self.depth}
+            shape: dict[str, Any] = {"groups": self.groups, "group_outputs": self.outputs, "depth": self.depth}
             self.step.call("pack_filters", file="packing", work=size // 4, source=source, target=packed, **shape)
             return packed
         if self.values.dtype == np.int8:
