@@ -47,6 +47,8 @@ def dense_sweep(seed):
         geometry = sweep.pick({}, window(sweep), window(sweep))
         y = convolve(sweep, sweep.rng, x, groups * sweep.pick(2, 4, 16, 24, 35), run, groups=groups, **geometry)
         sweep.expect_strided(y, FLOAT_SUMS if run is None else 0)
+    for _ in range(6):  # these may skip rows of padding
+        sweep.expect(convolve(sweep, sweep.rng, picture(sweep, 16), 24, 4, zero_points=False, **window(sweep)))
     for rows in (*range(14), 97, 300):
         sweep.expect(convolve(sweep, sweep.rng, sweep.data("uint8", (rows, sweep.pick(64, 1030)), extreme), 32, 8))
     sweep.expect(convolve(sweep, sweep.rng, sweep.data("float32", (2, 3, 21)), 19, 0), FLOAT_SUMS)  # int8 weights only

@@ -110,6 +110,29 @@ matrix KERNEL(gather_patches)(const gemm_args *a, size_t group, size_t first, si
     return (matrix){scratch, a->form == WIDENED ? 2 * stride : stride};
 }
 
+/* Multiplies the patches of positions first..first + rows. Whole tiles in the first and the last row of the map skip
+ * the row of the kernel that meets only padding: on a small map that is much of the work. */
+static void multiply_patches(const gemm_args *a, vi *sums, matrix x, size_t first, size_t rows, panel *p)
+{
+    const sweep *down = &a->input.y;
+    const size_t width = a->input.x.positions, last_row = (a->input.images * down->positions - 1) * width;
+    size_t top = 0, bottom = 0;
+    if (a->blank_steps && down->before && first < width)
+        top = size_min(rows, width - first) / CODE_ROWS * CODE_ROWS;
+    const size_t lowest = (down->positions - 1) * down->stride + (down->kernel - 1) * down->dilation;
+    if (a->blank_steps && lowest >= down->before + down->size && first + rows > last_row)
+        bottom = size_min(rows - top, first + rows - last_row) / CODE_ROWS * CODE_ROWS;
+    a->multiply(sums + top, sizeof(vi), (matrix){x.data + top * x.stride, x.stride}, rows - top - bottom, p);
+    if (top + bottom == 0)
+        return;
+    panel rest = *p;
+    rest.steps -= a->blank_steps;
+    a->multiply(sums + rows - bottom, sizeof(vi), (matrix){x.data + (rows - bottom) * x.stride, x.stride}, bottom, &rest);
+    rest.weights += a->blank_steps * PANEL_STEP_BYTES;
+    a->multiply(sums, sizeof(vi), (matrix){x.data + a->blank_steps * STEP_BYTES, x.stride}, top, &rest);
+    p->ahead = rest.ahead;
+}
+
 void KERNEL(gemm)(const gemm_args *a, const worker *self)
 {
     const size_t positions = a->input.images * a->input.y.positions * a->input.x.positions;
@@ -127,7 +150,7 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
                 panel p = panel_of(a, index, count, size_min(LANES, a->group_outputs - column));
                 for (size_t row = 0; row < count; row += CHUNK_ROWS) {
                     const size_t rows = size_min(CHUNK_ROWS, count - row);
-                    a->multiply(sums, sizeof(vi), (matrix){x.data + row * x.stride, x.stride}, rows, &p);
+                    multiply_patches(a, sums, (matrix){x.data + row * x.stride, x.stride}, first + row, rows, &p);
                     run_stage(&a->finish, (block){first + row, rows, group * a->group_outputs + column, p.columns, sums, NULL});
                 }
             }

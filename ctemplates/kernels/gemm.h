@@ -31,6 +31,7 @@ typedef struct {
     const uint8_t *weights;
     const int32_t *offsets;
     size_t steps, run;
+    size_t blank_steps; /* if padding is zero and may be skipped: the steps of one row of the kernel */
     stage finish;
 } gemm_args;
 void KERNEL(gemm)(const gemm_args *, const worker *);

@@ -170,11 +170,15 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
             : size_min(a->block_tiles, round_up(ceil_div(left, ceil_div(left, a->block_tiles)), PAIR_ROWS));
         for (size_t t = 0; t < count; t++)
             read_tile(a, corner_of(&a->input, first + t), planes + t * row_bytes, plane_bytes);
+        /* Only a tile's fourth row needs the last row of points, and the map's last tiles may have none. */
+        const size_t low = a->input.y.positions % OUT ? tiles - ceil_div(a->input.x.positions, OUT) : tiles;
+        const size_t tall = size_min(count, size_max(low, first) - first);
         for (size_t index = mine.panels.first; index < mine.panels.end; index++) {
             panel p = {.weights = a->weights + index * POINTS * point_bytes, .steps = steps, .pace = prefetch_pace(count)};
             for (size_t point = 0; point < POINTS; point++, p.weights += point_bytes) {
                 p.ahead = (uintptr_t)p.weights + point_bytes;
-                multiply(sums + point, (POINTS + 1) * sizeof(vi), (matrix){planes + point * plane_bytes, row_bytes}, count, &p);
+                multiply(sums + point, (POINTS + 1) * sizeof(vi), (matrix){planes + point * plane_bytes, row_bytes},
+                         point < POINTS - SIDE ? count : tall, &p);
             }
             write_block(a, (span){first, first + count}, index * LANES, sums);
         }

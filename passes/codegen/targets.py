@@ -15,8 +15,8 @@ class Target:
     signed: bool = False  # its dot product takes signed codes: CODE_FLIP in its header
     registers: int = 16
     # Cycles for one step (4 bytes of one row, by 16 columns) of each kind of product, and to widen one run's sums.
-    code_cycles: float = 1.28
-    widen_cycles: float = 1.1
+    code_cycles: float = 1.31
+    widen_cycles: float = 1.45
     pair_cycles: float = 1.25
     float_cycles: float = 1.03
 

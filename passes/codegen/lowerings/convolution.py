@@ -54,6 +54,9 @@ class Product:
                 self.form, offsets = "FLIPPED", filters.repacked("flipped_offsets", filters.panels * 64, offsets=stored)
             elif filters.zeros.any():
                 offsets = stored
+        # Skipping a row of the kernel must leave the runs where they are, and take no zero point with it.
+        row_steps, spare = divmod(filters.depth, layer.op.kernel[0] * STEP)
+        may_skip = kind == "codes" and target.narrow and not (offsets or spare or row_steps % run) and row_steps < steps
         self.row_bytes = max(1, steps * STEP)
         # Weights that stay in cache can be read again for every few rows; others are worth a long block.
         room = NEAR_BYTES if filters.panels * steps * 64 <= FAR_BYTES else FAR_BYTES
@@ -71,6 +74,7 @@ class Product:
             "offsets": offsets,
             "steps": steps,
             "run": run if target.narrow else steps,
+            "blank_steps": row_steps if may_skip else 0,
             "finish": _finish(step, group, filters, keep),
         }
 
