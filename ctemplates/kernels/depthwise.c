@@ -38,6 +38,12 @@ static void compute_rows(const depthwise_args *a, const task *t, panel *p, size_
     const size_t width = a->input.x.size, pixels = count * width;
     const size_t position = (t->image * a->input.y.size + row) * width;
     const uint8_t *patches = t->patches.data + (row - t->inputs.first) * width * t->patches.stride;
+    if (count == 1) { /* a wide row is finished in place, since the ring nearly fills the cache */
+        float *const ring_row = slot(a, t, index) + a->input.x.before * LANES;
+        a->feeder->multiply(ring_row, sizeof(vi), (matrix){patches, t->patches.stride}, width, p);
+        run_stage(&a->feeder->finish, (block){position, width, t->column, t->columns, ring_row, ring_row});
+        return;
+    }
     vi sums[CHUNK_ROWS];
     for (size_t first = 0, x = 0; first < pixels; first += CHUNK_ROWS) {
         const size_t chunk = size_min(CHUNK_ROWS, pixels - first);
