@@ -80,8 +80,7 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
         }
         for (size_t ky = 0; ky < down->kernel; ky++) {
             const size_t row = y * down->stride + ky * down->dilation - down->before, age = made - row;
-            /* The slot after the ring is all padding. */
-            rows[ky] = slot(a, t, row >= down->size ? t->slots : free_slot - age + (age > free_slot ? t->slots : 0));
+            rows[ky] = row >= down->size ? NULL : slot(a, t, free_slot - age + (age > free_slot ? t->slots : 0));
         }
         a->row(t->sums + waiting * LANES, rows, weights, width, t->columns);
         waiting += width;
@@ -100,10 +99,10 @@ void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
     const region mine = KERNEL(share_grid)(self, a->input.images * down->positions, 1, reach / down->stride,
                                            a->input.x.positions ? ceil_div(a->channels, LANES) : 0);
     task t = {.ring = (float *)self->scratch, .slots = reach + a->strip};
-    t.sums = slot(a, &t, t.slots + 1);
+    t.sums = slot(a, &t, t.slots);
     const float **rows = (const float **)(t.sums + a->sum_pixels * LANES);
     uint8_t *const patches = (uint8_t *)rows + round_up(down->kernel * sizeof *rows, 64);
-    fill_bytes(t.ring, 0, (t.slots + 1) * a->row_pixels * sizeof(vf));
+    fill_bytes(t.ring, 0, t.slots * a->row_pixels * sizeof(vf));
     for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
         const size_t y = first % down->positions, left = size_min(mine.rows.end - first, down->positions - y);
         const size_t count = ceil_div(left, ceil_div(left, a->band));

@@ -8,7 +8,7 @@
 
 #include "kernels/gemm.h"
 
-/* Computes whole tiles of one output row, from the padded input row for each row of the kernel. */
+/* Computes whole tiles of one output row, from the padded input row for each row of the kernel; NULL is padding. */
 typedef void depthwise_row(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns);
 
 typedef struct {

@@ -31,11 +31,13 @@ INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *
             OPAQUE(out);
             nf total[WIDEST_TILE];
             UNROLLED for (size_t t = 0; t < tile; t++) total[t] = nf_splat(0);
-#define ADD_ROW add_kernel_row(total, rows[ky] + start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
-            if (kernel_height * kernel_width <= UNROLLED_TAPS)
+#define ADD_ROW \
+    if (rows[ky]) add_kernel_row(total, rows[ky] + start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
+            if (kernel_height * kernel_width <= UNROLLED_TAPS) {
                 UNROLLED for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
-            else
+            } else {
                 for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
+            }
             UNROLLED for (size_t t = 0; t < tile; t++) STORE(nf, out + t * LANES, total[t]);
         }
 }

@@ -168,7 +168,7 @@ def _depthwise(step: Step, filters: Filters) -> None:
     band_bytes = op.strides[0] * width * highest(pixel_bytes) + positions * filters.outputs
     band = max(16 * reach[0] // op.strides[0], FAR_BYTES // max(1, band_bytes), 1)
     patches = product.scratch_bytes(min(height, band * op.strides[0] + reach[0]) * width) if product else 0
-    step.reserve_scratch(((reach[0] + strip + 1) * row_pixels + sum_pixels) * 64 + aligned(8 * op.kernel[0]) + patches)
+    step.reserve_scratch(((reach[0] + strip) * row_pixels + sum_pixels) * 64 + aligned(8 * op.kernel[0]) + patches)
     shape = ", ".join(map(str, (*op.kernel, op.strides[1], op.dilations[1], tile)))
     row = (
         "void NAME(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns)\n"
