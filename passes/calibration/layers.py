@@ -15,12 +15,13 @@ LARGE_MAP = 1 << 17  # elements; in float, a larger map no longer fits a core's 
 
 
 def layers(graph: Graph) -> list[Node]:
-    """The convolutions and dense layers whose weights are known."""
+    """The convolutions and dense layers whose weights, and count of input channels, are known."""
     return [node for node in graph.nodes if is_layer(graph, node)]
 
 
 def is_layer(graph: Graph, node: Node) -> bool:
     known = isinstance(node.op, Conv) and all(name in graph.constants for name in node.inputs[1:])
+    known = known and isinstance(graph.types[node.inputs[0]].channels, int)
     return known and all(graph.types[name].max_bytes for name in (*node.inputs, node.output))
 
 
