@@ -225,8 +225,8 @@ def test_classic_weights(cnn, method):
 
 
 def test_unchanged_layers_are_reused(cnn):
-    first = cnn.quantize()
-    cnn.context.config = Config(output=Path(), quantization={"runs": {"head": 16}})
+    first = cnn.quantize(runs={"stem": 2})
+    cnn.context.config = Config(output=Path(), quantization={"runs": {"stem": 2, "head": 16}})
     second = quantize(cnn.ranged, cnn.context)
     assert constants_of(first, "stem")[0] is constants_of(second, "stem")[0]
     assert constants_of(first, "head")[0] is not constants_of(second, "head")[0]
@@ -234,16 +234,16 @@ def test_unchanged_layers_are_reused(cnn):
 
 def test_tokens_of_any_strength_and_their_table():
     def build(b, ids, strength):
-        return layer(b, "dense", b.map("Mul", b.emit(ops.Gather(0), weights(100, 32), ids), strength), 32)
+        return layer(b, "dense", b.map("Mul", b.emit(ops.Gather(0), weights(600, 32), ids), strength), 32)
 
     def draw(rng):
-        return {"ids": rng.integers(0, 100, (1, 8)), "strength": np.float32(10 ** rng.uniform(-3, 0, (1, 8, 1)))}
+        return {"ids": rng.integers(0, 600, (1, 8)), "strength": np.float32(10 ** rng.uniform(-3, 0, (1, 8, 1)))}
 
     trial = Trial(build, draw)
     trial.samples[0]["strength"] *= 1000
     quantized = trial.quantize()
     assert trial.plan["dense"].precision == "per-row"
-    assert max(value.nbytes for value in quantized.constants.values()) == 100 * 32
+    assert max(value.nbytes for value in quantized.constants.values()) == 600 * 32
     assert trial.decibels(quantized) > 33
 
 

@@ -10,14 +10,18 @@ typedef struct {
     size_t slots;
 } task;
 
-INLINE float *slot(const depthwise_args *a, const task *t, size_t index) { return t->ring + index * a->row_pixels * LANES; }
+INLINE float *slot(const depthwise_args *a, const task *t, size_t index)
+{
+    return t->ring + index * a->row_pixels * LANES;
+}
 INLINE size_t next_slot(const task *t, size_t index) { return index + 1 == t->slots ? 0 : index + 1; }
 
 static void read_rows(const depthwise_args *a, const task *t, size_t row, size_t count, size_t index)
 {
     const feature_map *in = &a->input;
     const size_t width = in->x.size, stride = in->stride, columns = t->columns;
-    const uint8_t *from = in->data + (t->image * in->y.size + row) * width * stride + t->column * (in->padding ? 1 : sizeof(float));
+    const uint8_t *from =
+        in->data + (t->image * in->y.size + row) * width * stride + t->column * (in->padding ? 1 : sizeof(float));
     const vf zero = in->padding ? vf_load_some_codes(in->padding + t->column, columns) : vf_splat(0);
     for (; count; count--, index = next_slot(t, index)) {
         float *to = slot(a, t, index) + in->x.before * LANES, *const end = to + width * LANES;
@@ -47,7 +51,8 @@ static void compute_rows(const depthwise_args *a, const task *t, panel *p, size_
     vi sums[CHUNK_ROWS];
     for (size_t first = 0, x = 0; first < pixels; first += CHUNK_ROWS) {
         const size_t chunk = size_min(CHUNK_ROWS, pixels - first);
-        a->feeder->multiply(sums, sizeof(vi), (matrix){patches + first * t->patches.stride, t->patches.stride}, chunk, p);
+        a->feeder->multiply(sums, sizeof(vi), (matrix){patches + first * t->patches.stride, t->patches.stride}, chunk,
+                            p);
         for (size_t done = 0; done < chunk;) {
             const size_t taken = size_min(chunk - done, width - x);
             run_stage(&a->feeder->finish, (block){position + first + done, taken, t->column, t->columns, sums + done,
@@ -66,7 +71,8 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
     const float *weights = a->weights + t->column * down->kernel * a->input.x.kernel;
     panel p = {0};
     if (a->feeder)
-        p = panel_of(a->feeder, t->column / LANES, size_max(1, (t->inputs.end - t->inputs.first) * a->input.x.size), t->columns);
+        p = panel_of(a->feeder, t->column / LANES, size_max(1, (t->inputs.end - t->inputs.first) * a->input.x.size),
+                     t->columns);
     size_t made = t->inputs.first, free_slot = 0, waiting = 0;
     for (size_t y = t->outputs.first; y < t->outputs.end; y++) {
         while (made < t->inputs.end && made + down->before <= y * down->stride + reach) {

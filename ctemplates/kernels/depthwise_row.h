@@ -7,9 +7,12 @@
 enum { WIDEST_TILE = 16, UNROLLED_TAPS = 9 };
 
 /* Neighbouring outputs share their loads of the inputs. Each sum gets its taps in order. */
-INLINE void add_kernel_row(nf *total, const float *in, const float *taps, const size_t kernel_width, const size_t stride,
-                           const size_t dilation, const size_t tile)
+INLINE void add_kernel_row(nf *total, const float *row, size_t start, const float *taps, const size_t kernel_width,
+                           const size_t stride, const size_t dilation, const size_t tile)
 {
+    if (!row)
+        return;
+    const float *in = row + start;
     OPAQUE(in);
     UNROLLED for (size_t kx = 0; kx < kernel_width; kx++) {
         const nf weight = LOAD(nf, taps + kx * LANES);
@@ -32,7 +35,7 @@ INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *
             nf total[WIDEST_TILE];
             UNROLLED for (size_t t = 0; t < tile; t++) total[t] = nf_splat(0);
 #define ADD_ROW \
-    if (rows[ky]) add_kernel_row(total, rows[ky] + start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
+    add_kernel_row(total, rows[ky], start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
             if (kernel_height * kernel_width <= UNROLLED_TAPS) {
                 UNROLLED for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
             } else {

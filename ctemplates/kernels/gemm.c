@@ -63,14 +63,17 @@ static void gather_row(const gemm_args *a, size_t group, size_t image, size_t y,
     const uint8_t *padding = in->padding + group * tap;
     for (size_t ky = 0; ky < in->y.kernel; ky++) {
         const size_t row = y * in->y.stride + ky * in->y.dilation - in->y.before; /* wraps above the picture */
-        const uint8_t *pixels = in->data + (row < in->y.size ? (image * in->y.size + row) * across->size * in->stride : 0);
+        const uint8_t *pixels =
+            in->data + (row < in->y.size ? (image * in->y.size + row) * across->size * in->stride : 0);
         for (size_t kx = 0; kx < across->kernel; kx += joined, to += joined * tap) {
-            const span inside = row < in->y.size ? positions_inside(across, kx, kx + joined - 1, xs) : (span){xs.first, xs.first};
+            const span inside =
+                row < in->y.size ? positions_inside(across, kx, kx + joined - 1, xs) : (span){xs.first, xs.first};
             if (inside.first < inside.end) {
-                const size_t start = (inside.first * across->stride + kx * across->dilation - across->before) * in->stride + group * tap;
+                const size_t start =
+                    (inside.first * across->stride + kx * across->dilation - across->before) * in->stride + group * tap;
                 const size_t readable = dense ? across->size * in->stride - start : tap % sizeof(vb) ? 0 : SIZE_MAX;
-                copy_pieces(to + (inside.first - xs.first) * stride, stride, pixels + start, hop, inside.end - inside.first,
-                            joined * tap, readable);
+                copy_pieces(to + (inside.first - xs.first) * stride, stride, pixels + start, hop,
+                            inside.end - inside.first, joined * tap, readable);
             }
             for (size_t x = xs.first; x < xs.end; x++) {
                 if (x == inside.first && (x = inside.end) == xs.end)
@@ -100,7 +103,8 @@ matrix KERNEL(gather_patches)(const gemm_args *a, size_t group, size_t first, si
     for (size_t done = 0; done < count;) {
         const size_t row = (first + done) / in->x.positions, x = (first + done) % in->x.positions;
         const size_t taken = size_min(count - done, in->x.positions - x);
-        gather_row(a, group, row / in->y.positions, row % in->y.positions, (span){x, x + taken}, patches + done * stride, stride);
+        gather_row(a, group, row / in->y.positions, row % in->y.positions, (span){x, x + taken},
+                   patches + done * stride, stride);
         done += taken;
     }
     for (size_t at = 0; a->form == FLIPPED && at < bytes; at += sizeof(vb))
@@ -127,7 +131,8 @@ static void multiply_patches(const gemm_args *a, vi *sums, matrix x, size_t firs
         return;
     panel rest = *p;
     rest.steps -= a->blank_steps;
-    a->multiply(sums + rows - bottom, sizeof(vi), (matrix){x.data + (rows - bottom) * x.stride, x.stride}, bottom, &rest);
+    a->multiply(sums + rows - bottom, sizeof(vi), (matrix){x.data + (rows - bottom) * x.stride, x.stride}, bottom,
+                &rest);
     rest.weights += a->blank_steps * PANEL_STEP_BYTES;
     a->multiply(sums, sizeof(vi), (matrix){x.data + a->blank_steps * STEP_BYTES, x.stride}, top, &rest);
     p->ahead = rest.ahead;
@@ -151,7 +156,8 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
                 for (size_t row = 0; row < count; row += CHUNK_ROWS) {
                     const size_t rows = size_min(CHUNK_ROWS, count - row);
                     multiply_patches(a, sums, (matrix){x.data + row * x.stride, x.stride}, first + row, rows, &p);
-                    run_stage(&a->finish, (block){first + row, rows, group * a->group_outputs + column, p.columns, sums, NULL});
+                    run_stage(&a->finish,
+                              (block){first + row, rows, group * a->group_outputs + column, p.columns, sums, NULL});
                 }
             }
         }

@@ -7,7 +7,8 @@ void KERNEL(weights_as_floats)(const repacking *a, const worker *self)
     const span panels = share(self, a->panels, 1);
     for (size_t p = panels.first; p < panels.end; p++)
         for (size_t k = 0; k < a->depth; k++)
-            vf_store((float *)a->target + (p * a->depth + k) * LANES, vf_from_ints(weights_at(a->source, a->depth, p, k)));
+            vf_store((float *)a->target + (p * a->depth + k) * LANES,
+                     vf_from_ints(weights_at(a->source, a->depth, p, k)));
 }
 
 void KERNEL(weights_as_pairs)(const repacking *a, const worker *self)
@@ -38,8 +39,9 @@ void KERNEL(pack_columns)(float *panel, const float *source, size_t stride, size
     size_t k = 0;
     for (; columns == LANES && k + 4 <= depth; k += 4)
         UNROLLED for (size_t column = 0; column < LANES; column += 4)
-            transpose_block((uint8_t *)(panel + k * LANES + column), sizeof(vf), (const uint8_t *)(source + column * stride + k),
-                            (ptrdiff_t)(stride * sizeof(float)), sizeof(float), 4, 4);
+            transpose_block((uint8_t *)(panel + k * LANES + column), sizeof(vf),
+                            (const uint8_t *)(source + column * stride + k), (ptrdiff_t)(stride * sizeof(float)),
+                            sizeof(float), 4, 4);
     for (; k < depth; k++) {
         vf_store(panel + k * LANES, vf_splat(0));
         for (size_t column = 0; column < columns; column++)

@@ -8,7 +8,8 @@ INLINE void multiply(float *sums, size_t sums_stride, const float *x, size_t x_s
                      size_t depth)
 {
     panel p = {.weights = (const uint8_t *)packed, .steps = depth, .ahead = (uintptr_t)packed};
-    KERNEL(multiply_floats)(sums, sums_stride * sizeof(float), (matrix){(const uint8_t *)x, x_stride * sizeof(float)}, rows, &p);
+    KERNEL(multiply_floats)(sums, sums_stride * sizeof(float), (matrix){(const uint8_t *)x, x_stride * sizeof(float)},
+                            rows, &p);
 }
 
 void KERNEL(matmul)(const matmul_args *a, const worker *self)
@@ -38,7 +39,8 @@ static void scale_and_mask(const attention_args *a, float *scores, const float *
     for (size_t key = 0; key < a->keys; key += LANES) {
         vf score = vf_Mul(vf_load(scores + key), scale);
         if (mask)
-            score = vf_Add(score, a->mask_strides[3] ? vf_load_some(mask + key, size_min(LANES, a->keys - key)) : vf_splat(*mask));
+            score = vf_Add(score, a->mask_strides[3] ? vf_load_some(mask + key, size_min(LANES, a->keys - key))
+                                                     : vf_splat(*mask));
         vf_store(scores + key, score);
     }
 }
@@ -49,27 +51,29 @@ static void attend(const attention_args *a, size_t batch, size_t head, span quer
     float *const keys = scratch, *const values = keys + width * a->depth;
     float *const scores = values + round_up(a->value_depth, LANES) * a->keys;
     for (size_t key = 0; key < a->keys; key += LANES)
-        KERNEL(pack_columns)(keys + key * a->depth, a->k + (batch * a->keys + key) * q_stride + head * a->depth, q_stride,
-                             size_min(LANES, a->keys - key), a->depth);
+        KERNEL(pack_columns)(keys + key * a->depth, a->k + (batch * a->keys + key) * q_stride + head * a->depth,
+                             q_stride, size_min(LANES, a->keys - key), a->depth);
     for (size_t d = 0; d < a->value_depth; d += LANES)
-        KERNEL(pack_steps)(values + d * a->keys, a->v + batch * a->keys * v_stride + head * a->value_depth + d, v_stride,
-                           size_min(LANES, a->value_depth - d), a->keys);
+        KERNEL(pack_steps)(values + d * a->keys, a->v + batch * a->keys * v_stride + head * a->value_depth + d,
+                           v_stride, size_min(LANES, a->value_depth - d), a->keys);
     for (size_t first = queries.first; first < queries.end; first += QUERY_BLOCK) {
         const size_t count = size_min(QUERY_BLOCK, queries.end - first), row = batch * a->queries + first;
         float gains[QUERY_BLOCK];
         vf sums[QUERY_BLOCK];
         for (size_t key = 0; key < a->keys; key += LANES)
-            multiply(scores + key, width, a->q + row * q_stride + head * a->depth, q_stride, count, keys + key * a->depth, a->depth);
+            multiply(scores + key, width, a->q + row * q_stride + head * a->depth, q_stride, count,
+                     keys + key * a->depth, a->depth);
         for (size_t r = 0; r < count; r++) {
             const size_t *along = a->mask_strides;
-            scale_and_mask(a, scores + r * width, a->mask ? a->mask + batch * along[0] + head * along[1] + (first + r) * along[2] : NULL);
+            scale_and_mask(a, scores + r * width,
+                           a->mask ? a->mask + batch * along[0] + head * along[1] + (first + r) * along[2] : NULL);
             gains[r] = a->keys ? 1 / KERNEL(exponentiate)(scores + r * width, a->keys) : 0;
         }
         for (size_t d = 0; d < a->value_depth; d += LANES) {
             multiply((float *)sums, LANES, scores, width, count, values + d * a->keys, a->keys);
             for (size_t r = 0; r < count; r++)
-                vf_store_some(a->target + (row + r) * v_stride + head * a->value_depth + d, vf_Mul(sums[r], vf_splat(gains[r])),
-                              size_min(LANES, a->value_depth - d));
+                vf_store_some(a->target + (row + r) * v_stride + head * a->value_depth + d,
+                              vf_Mul(sums[r], vf_splat(gains[r])), size_min(LANES, a->value_depth - d));
         }
     }
 }

@@ -63,7 +63,10 @@ INLINE span piece(size_t count, size_t grain, size_t part, size_t parts)
                   size_min(count, (size_t)(grains * (part + 1) / parts) * grain)};
 }
 
-INLINE span share(const worker *self, size_t count, size_t grain) { return piece(count, grain, self->part, self->parts); }
+INLINE span share(const worker *self, size_t count, size_t grain)
+{
+    return piece(count, grain, self->part, self->parts);
+}
 
 INLINE void raise_fault(const worker *self) { __atomic_store_n(self->fault, 1, __ATOMIC_RELAXED); }
 

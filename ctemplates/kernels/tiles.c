@@ -84,7 +84,8 @@ INLINE void float_tile(const size_t rows, const int parts, uint8_t *sums, size_t
 }
 
 /* Whole tiles, then what is left in powers of two. */
-#define TAKE(tile, count, parts) tile(count, parts, at, stride, x, &own), at += (count) * stride, x.data += (count) * x.stride
+#define TAKE(tile, count, parts) \
+    tile(count, parts, at, stride, x, &own), at += (count) * stride, x.data += (count) * x.stride
 #define MULTIPLY(tile, full, parts)                                                                      \
     do {                                                                                                 \
         panel own = *p; /* a copy, which no store can alias */                                           \

@@ -149,8 +149,8 @@ static void write_block(const winograd_args *a, span tiles, size_t column, const
         for (size_t x = 0; x < width; x += OUT, tiles.first++, sums += POINTS + 1)
             write_tile(sums, a->offsets ? a->offsets + column : NULL, outputs + x, STRETCH);
         for (size_t y = 0; y < OUT && at.y + y < down->positions; y++)
-            run_stage(&a->finish, (block){(at.image * down->positions + at.y + y) * across->positions + at.x, width, column,
-                                          size_min(LANES, a->outputs - column), outputs + y * STRETCH, NULL});
+            run_stage(&a->finish, (block){(at.image * down->positions + at.y + y) * across->positions + at.x, width,
+                                          column, size_min(LANES, a->outputs - column), outputs + y * STRETCH, NULL});
     }
 }
 
@@ -174,7 +174,8 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
         const size_t low = a->input.y.positions % OUT ? tiles - ceil_div(a->input.x.positions, OUT) : tiles;
         const size_t tall = size_min(count, size_max(low, first) - first);
         for (size_t index = mine.panels.first; index < mine.panels.end; index++) {
-            panel p = {.weights = a->weights + index * POINTS * point_bytes, .steps = steps, .pace = prefetch_pace(count)};
+            panel p = {
+                .weights = a->weights + index * POINTS * point_bytes, .steps = steps, .pace = prefetch_pace(count)};
             for (size_t point = 0; point < POINTS; point++, p.weights += point_bytes) {
                 p.ahead = (uintptr_t)p.weights + point_bytes;
                 multiply(sums + point, (POINTS + 1) * sizeof(vi), (matrix){planes + point * plane_bytes, row_bytes},

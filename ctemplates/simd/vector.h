@@ -138,7 +138,10 @@ INLINE vf vf_load_some_codes(const uint8_t *p, size_t count)
     RETURN_PARTS(vf, nf_from_ints(ni_load_some_codes(p, i * NATIVE_LANES, count)));
 }
 
-INLINE void vf_store_some(float *p, vf x, size_t count) { FOR_PARTS(nf_store_some(p, x.part[i], i * NATIVE_LANES, count)) }
+INLINE void vf_store_some(float *p, vf x, size_t count)
+{
+    FOR_PARTS(nf_store_some(p, x.part[i], i * NATIVE_LANES, count))
+}
 
 INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
 {
