@@ -98,6 +98,18 @@ def test_a_gated_residual_block_is_one_step_for_each_convolution():
     assert len(lower(sweep.finish(sweep.results), REFERENCE).steps) == 2
 
 
+def test_a_residual_sum_takes_the_place_of_its_skip_only_when_that_is_spent():
+    sweep = Sweep()
+    stream = sweep.map("Relu", sweep.data("float32", (64, 256)))
+    for _ in range(3):
+        stream = sweep.map("Add", stream, convolve(sweep, sweep.rng, sweep.data("uint8", (64, 8)), 256, 2))
+    sweep.expect(sweep.transpose(stream, (1, 0)))
+    assert lower(sweep.finish(sweep.results), REFERENCE).arena_bytes == 64 * 256 * 4
+    own_input = sweep.map("Add", stream, convolve(sweep, sweep.rng, stream, 256))
+    sweep.expect(sweep.transpose(own_input, (1, 0)), 1e-5)
+    sweep.check()
+
+
 def folding_sweep(seed):
     sweep, rng = Sweep(seed), np.random.default_rng(seed)
     for clamp, skip, gain in itertools.product((None, "Relu", "Clip"), (None, "codes", "float32"), (40, 1e12)):

@@ -68,7 +68,8 @@ def _assemble(step: Step, direct: dict[str, int]) -> Program:
     sizes |= {("temporary", name): size for name, size in step.temporaries.items()}
     mentioned = ([(each.region, each.buffer) for each in emit.addresses(call.arguments)] for call in step.calls)
     touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]
-    offsets, arena_bytes = memory.plan(touched, sizes)
+    donors = {("tensor", name): [("tensor", x) for x in names] for name, names in step.overwritable.items()}
+    offsets, arena_bytes = memory.plan(touched, sizes, donors)
     bases |= {key: f"f->arena + {offset}" for key, offset in offsets.items()}
     return Program(
         schedule=emit.ScheduleWriter(graph.symbols, bases).source(step),

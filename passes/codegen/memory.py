@@ -1,7 +1,7 @@
 """The memory plan: buffers that are never alive together share their bytes of the arena."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from passes.codegen.program import aligned
@@ -9,15 +9,29 @@ from passes.codegen.program import aligned
 Buffer = TypeVar("Buffer", bound=Hashable)
 
 
-def plan(touched: Sequence[Iterable[Buffer]], sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the arena's size, from the buffers that each step touches. The smaller of two greedy plans."""
+def plan(
+    touched: Sequence[list[Buffer]], sizes: Mapping[Buffer, int], donors: Mapping[Buffer, list[Buffer]]
+) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the arena's size, from the buffers that each step touches. The smaller of two greedy plans.
+
+    A buffer takes over one of its `donors` if its step touches that once and for the last time: it is then in cache.
+    """
+    last = {buffer: index for index, buffers in enumerate(touched) for buffer in buffers}
+    owners: dict[Buffer, Buffer] = {}
     lives: dict[Buffer, range] = {}
     for index, buffers in enumerate(touched):
+        spent = {buffer for buffer, count in Counter(buffers).items() if count == 1 and last[buffer] == index}
         for buffer in buffers:
+            if buffer not in owners:
+                donor = next((each for each in donors.get(buffer, ()) if each in spent and each in owners), buffer)
+                spent.discard(donor)
+                owners[buffer] = owners.get(donor, buffer)
+            buffer = owners[buffer]
             lives[buffer] = range(lives[buffer].start if buffer in lives else index, index + 1)
     priorities: list[Callable[[Buffer], int]] = [sizes.__getitem__, lambda buffer: sizes[buffer] * len(lives[buffer])]
     plans = (_first_fit(sorted(lives, key=priority, reverse=True), lives, sizes) for priority in priorities)
-    return min(plans, key=lambda each: each[1])
+    offsets, total = min(plans, key=lambda each: each[1])
+    return {buffer: offsets[owner] for buffer, owner in owners.items()}, total
 
 
 def _first_fit(

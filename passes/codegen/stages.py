@@ -13,6 +13,7 @@ from passes.codegen.costs import PANEL
 from passes.codegen.fusion import Group, is_vector
 from passes.codegen.loops import Access, Loop, Rows, c_type
 from passes.codegen.step import Address, Step, Table, Value, lowering
+from passes.codegen.views import Place
 
 
 def varying_axes(shape: Shape, result: Shape) -> list[bool]:
@@ -60,7 +61,16 @@ class Stage:
                 self.loop.statements.append(f"vf_store_over(kept + r * LANES, {self.value(name)}, lanes);")
             else:
                 self._operand(self.step.type(name), self.step.at(name), self._stride(name), self.value(name))
+                self._offer_overwrite(name)
         return [self.step.variant("stage_loop", self.loop.definition()), Table("operand", self.operands)]
+
+    def _offer_overwrite(self, result: str) -> None:
+        """Each element is read before its result is written, so a result may take the place of an operand like it."""
+        step = self.step
+        whole = [name for name in (*self.values, result) if step.views.place(name) == Place(name)]
+        alike = [name for name in whole if name not in self.nodes and step.type(name) == step.type(result)]
+        if result in whole:
+            step.overwritable[result] = alike
 
     def _read(self, tensor: str) -> str:
         if self.fold > 1 and tensor in self.step.graph.constants:

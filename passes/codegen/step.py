@@ -80,6 +80,7 @@ class Step:
     variants: dict[str, tuple[str, str]] = field(default_factory=dict)  # from a definition to its name and type
     weights: dict[int, Array] = field(default_factory=dict)
     temporaries: dict[str, int] = field(default_factory=dict)
+    overwritable: dict[str, list[str]] = field(default_factory=dict)  # for a result: operands that it may replace
     weight_bytes: int = 0
     prepared_bytes: int = 0
     scratch_bytes: int = 0
