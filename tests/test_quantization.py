@@ -144,6 +144,16 @@ def test_few_samples(samples):
     assert trial.decibels(trial.quantize()) > 28
 
 
+def test_an_input_seen_as_one_row_is_not_rounded():
+    def draw(rng):
+        return {"x": rng.standard_normal((1, 512), np.float32)}
+
+    for samples, precision in ((1, "weights"), (8, "per-row")):
+        trial = Trial(lambda b, x: layer(b, "dense", x, 512), draw, samples)
+        assert trial.decibels(trial.quantize()) > 28
+        assert trial.plan["dense"].precision == precision
+
+
 def test_skip(cnn):
     quantized = cnn.quantize(skip=["expand", "he*"])
     assert [node.name for node in nodes_of(quantized, "Conv")] == ["expand", "head"]

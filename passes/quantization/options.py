@@ -24,6 +24,7 @@ RUNS = (0, 1, 2, 4, 8, 16)
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
+LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
 ELEMENT_CYCLES = {"other": 0.1, "static": 0.1, "per-row": 0.5}
 ROW_CYCLES = {"static": 0, "per-row": 25}
 
@@ -131,6 +132,8 @@ class Options:
         by_rows = all(self._costs[node.output].op.is_pointwise for node in nodes) and not is_shared(graph, source)
         if not (by_rows and self._automatic) or is_imposed(graph, source, self._statistics):
             return [static]
+        if seen.count < LEAST_ROWS:
+            return []
         stakes = Stakes.of(graph, nodes, self._statistics, self._settings.narrow_sums)
         per_row = PerRow.best(seen, self._limits[source][0].min(), stakes)
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
