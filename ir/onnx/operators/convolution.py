@@ -56,7 +56,7 @@ def transposed_convolution(
     extents = [_extent(*each, auto_pad) for each in axes]
     strides, crops, slides = [slide.stride for slide in geometry], {}, []
     for axis, (slide, size, (start, count)) in enumerate(zip(geometry, sizes, extents), 1):
-        taps = -(-slide.span // slide.stride)
+        taps = ceil_div(slide.span, slide.stride)
         before, after = taps - 1 - start // slide.stride, ceil_div(start + count, slide.stride) - size
         crops[axis] = minimum(before, 0), minimum(after, 0)
         slides.append(Slide(taps, before=maximum(before, 0), after=maximum(after, 0)))
@@ -91,7 +91,7 @@ def _phase_filters(weights: Value, geometry: Geometry, groups: int) -> Value:
     """[inputs, outputs / groups, ...] as [groups * phases * outputs / groups, ..., inputs / groups]."""
     rank = len(geometry)
     for axis, slide in reversed(list(enumerate(geometry, 2))):
-        taps = -(-slide.span // slide.stride)
+        taps = ceil_div(slide.span, slide.stride)
         dilated = weights.unsqueeze(axis + 1).pad({axis + 1: (0, slide.dilation - 1)}).merge_axes(axis, axis + 2)
         whole = dilated.pad({axis: (0, taps * slide.stride - dilated.shape[axis])})
         weights = whole.split_axis(axis, taps, slide.stride).flip(axis)
