@@ -17,7 +17,7 @@ def int8_weights(rng, shape, run):
     return np.clip(np.trunc(weights * LANE_LIMIT / load), -127, 127).astype(np.int8).reshape(shape)
 
 
-def convolve(builder, rng, x, outputs, run=None, zero_points=True, **window):
+def convolve(builder, rng, x, outputs, run=None, zero_points=True, density=1, **window):
     """A QConv whose weights allow `run`, or with None a float Conv. Its results are about 1 in size."""
     channels = builder.types[x].channels
     shape = (outputs, *window.get("kernel", (1, 1)), channels // window.get("groups", 1))
@@ -27,4 +27,4 @@ def convolve(builder, rng, x, outputs, run=None, zero_points=True, **window):
     weights = int8_weights(rng, shape, run)
     spread = np.linalg.norm(weights.reshape(outputs, -1), axis=1) * (100 if builder.dtype(x) == np.uint8 else 1)
     zero = rng.integers(0, 256 if zero_points else 1, channels, np.uint8)
-    return builder.emit(QConv(**window), x, weights, 1 / (spread + 1), bias, zero)
+    return builder.emit(QConv(**window, density=density), x, weights, 1 / (spread + 1), bias, zero)

@@ -64,6 +64,24 @@ def winograd_sweep(seed):
     return sweep
 
 
+def mostly_zero(rng, dtype, shape):
+    return extreme(rng, dtype, shape) // rng.choice([1, 8]) * (rng.random(shape) < rng.choice([0.02, 0.3, 1]))
+
+
+def sparse_sweep(seed):
+    """The density is only a promise, which the inputs often break."""
+    sweep = Sweep(seed)
+    for run in [0, 2, 16] * 4:
+        shape = (sweep.pick(1, 2), sweep.pick(9, symbol("height", 9, 12)), sweep.pick(9, 14), sweep.pick(64, 96, 288))
+        x, geometry = sweep.strided_data("uint8", shape, mostly_zero), sweep.pick({}, PADDED, window(sweep))
+        y = convolve(sweep, sweep.rng, x, sweep.pick(128, 250, 360), run, sweep.pick(False, True), 0.02, **geometry)
+        sweep.expect_strided(y)
+    brightest = sweep.data("uint8", (300, 544), lambda rng, dtype, shape: np.full(shape, 255))  # overflows the room
+    weights = np.repeat(np.int8([-128, 127]), 64 * 544).reshape(128, 1, 1, 544)
+    sweep.expect(sweep.emit(QConv(density=0.02), brightest, weights, np.ones(128), np.zeros(128), np.uint8([0] * 544)))
+    return sweep
+
+
 def depthwise_sweep(seed):
     sweep = Sweep(seed)
     for _ in range(16):
@@ -85,6 +103,7 @@ def depthwise_sweep(seed):
     [
         (dense_sweep, ["gemm float", "gemm int16", "gemm int8, runs"]),
         (winograd_sweep, ["winograd int16", "winograd float"]),
+        (sparse_sweep, ["sparse"]),
         (depthwise_sweep, ["depthwise", "+ depthwise"]),
     ],
 )

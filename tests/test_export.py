@@ -229,7 +229,7 @@ def test_a_lock_that_makes_no_sense_is_refused(old, new, cause, monkeypatch):
 
 def test_a_lock_from_a_later_release_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(lock, "VERSION", 2)
+        patch.setattr(lock, "VERSION", lock.VERSION + 1)
         model = to_onnx(quantized_graph())
     with pytest.raises(UserError, match="Upgrade"):
         locked_graph(model)

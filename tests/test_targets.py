@@ -60,6 +60,8 @@ def tour():
     outputs["pooled"] = x = builder.emit(MaxPool(kernel=(2, 2), strides=(2, 2)), x)
     outputs["mean"] = builder.emit(Dequantize(), builder.emit(AveragePool(kernel=(3, 3)), x), 0.1, 20.0)
     outputs["dense"] = x = convolve(builder, rng, x, 42, run=0)
+    wide = builder.emit(Quantize(), convolve(builder, rng, "image", 64, run=4, strides=(3, 3)), 40.0, 0.0)
+    outputs["sparse"] = convolve(builder, rng, wide, 128, run=8, density=0.05, **padded)
     x = convolve(builder, rng, builder.emit(Normalize(1e-5), x), 42)
     heads = builder.reshape(x, (builder.shape(x)[0], 7 * 8, 2, 21))
     outputs["attention"] = builder.emit(Softmax(), builder.emit(Attention(0.2), heads, heads, heads))

@@ -90,7 +90,7 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
         }
         a->row(t->sums + waiting * LANES, rows, weights, width, t->columns);
         waiting += width;
-        if (waiting + width > CHUNK_ROWS / 2 + 1 || y + 1 == t->outputs.end) {
+        if (waiting + width > a->batch_pixels || y + 1 == t->outputs.end) {
             const size_t end = (t->image * down->positions + y + 1) * width;
             run_stage(&a->finish, (block){end - waiting, waiting, t->column, t->columns, t->sums, NULL});
             waiting = 0;
@@ -111,7 +111,7 @@ void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
     fill_bytes(t.ring, 0, t.slots * a->row_pixels * sizeof(vf));
     for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
         const size_t y = first % down->positions, left = size_min(mine.rows.end - first, down->positions - y);
-        const size_t count = ceil_div(left, ceil_div(left, a->band));
+        const size_t count = even_piece(left, a->band);
         const size_t top = y * down->stride, bottom = (y + count - 1) * down->stride + reach + 1;
         t.image = first / down->positions;
         t.outputs = (span){y, y + count};

@@ -18,6 +18,7 @@ typedef struct {
     const float *weights; /* [channels / 16][taps][16] */
     depthwise_row *row;
     size_t row_pixels;    /* the room for an input row, with its padding and what the last tile reads beyond */
+    size_t batch_pixels;  /* short rows of sums wait for their stage, up to so many */
     size_t sum_pixels;    /* the room for sums */
     size_t strip, band;   /* input rows that are made at once; output rows whose operands stay in cache */
     stage finish;

@@ -146,7 +146,7 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
     vi sums[CHUNK_ROWS];
     for (size_t first = mine.rows.first; first < mine.rows.end;) {
         const size_t left = mine.rows.end - first; /* even blocks, so that none streams the weights for a few rows */
-        const size_t count = size_min(left, round_up(ceil_div(left, ceil_div(left, a->block_rows)), CODE_ROWS));
+        const size_t count = size_min(left, round_up(even_piece(left, a->block_rows), CODE_ROWS));
         for (size_t index = mine.panels.first; index < mine.panels.end;) {
             const size_t group = index / group_panels, end = size_min(mine.panels.end, (group + 1) * group_panels);
             const matrix x = KERNEL(gather_patches)(a, group, first, count, self->scratch);

@@ -52,6 +52,8 @@ INLINE size_t size_min(size_t a, size_t b) { return a < b ? a : b; }
 INLINE size_t size_max(size_t a, size_t b) { return a > b ? a : b; }
 INLINE size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 INLINE size_t round_up(size_t a, size_t b) { return ceil_div(a, b) * b; }
+/* The size of the first of the fewest nearly equal pieces, of at most `most`, that make up `count`. */
+INLINE size_t even_piece(size_t count, size_t most) { return ceil_div(count, ceil_div(count, most)); }
 
 /* One of `parts` nearly equal pieces of 0..count, cut at multiples of `grain`. */
 INLINE span piece(size_t count, size_t grain, size_t part, size_t parts)

@@ -167,7 +167,7 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
     for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
         const size_t left = mine.rows.end - first;
         const size_t count = left <= a->block_tiles ? left
-            : size_min(a->block_tiles, round_up(ceil_div(left, ceil_div(left, a->block_tiles)), PAIR_ROWS));
+            : size_min(a->block_tiles, round_up(even_piece(left, a->block_tiles), PAIR_ROWS));
         for (size_t t = 0; t < count; t++)
             read_tile(a, corner_of(&a->input, first + t), planes + t * row_bytes, plane_bytes);
         /* Only a tile's fourth row needs the last row of points, and the map's last tiles may have none. */

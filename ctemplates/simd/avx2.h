@@ -1,4 +1,4 @@
-/* x86 with AVX2 and FMA. Every target header defines the names that this one does. */
+/* x86 with AVX2 and FMA. Every target header defines the names that this one does, but for those of sparse.c. */
 #define NATIVE_BYTES 32
 #include "simd/types.h"
 
@@ -39,6 +39,20 @@ INLINE vb vf_to_codes(vf x)
     const __m256i shorts = _mm256_packs_epi32(_mm256_cvtps_epi32(x.part[0]), _mm256_cvtps_epi32(x.part[1]));
     const __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
     return (vb)_mm_shuffle_epi32(bytes, 0xD8);
+}
+
+/* For sparse.c, which only the targets with a `sparse_cycles` use. */
+INLINE uint32_t nb_nonzero_bits(nb x) { return ~(uint32_t)_mm256_movemask_epi8((__m256i)(x == 0)); }
+/* Two registers of int16 as one of int8, in the order in which add_two_channels takes them apart. */
+INLINE nb nb_narrow(nu low, nu high) { return (nb)_mm256_packs_epi16((__m256i)low, (__m256i)high); }
+
+/* Each int16 of sums[0] and sums[1] gains one code times a weight from `first`, and the other times one from `second`. */
+INLINE void add_two_channels(nu *sums, nu codes, nb first, nb second)
+{
+    PIN(first);
+    const __m256i a = (__m256i)first, b = (__m256i)second;
+    ADD_IN_PLACE("vpaddw", sums[0], _mm256_maddubs_epi16((__m256i)codes, _mm256_unpacklo_epi8(a, b)));
+    ADD_IN_PLACE("vpaddw", sums[1], _mm256_maddubs_epi16((__m256i)codes, _mm256_unpackhi_epi8(a, b)));
 }
 
 #ifndef OCTAVO_OWN_PRODUCTS /* as avx_vnni.h has */

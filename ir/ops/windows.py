@@ -109,6 +109,8 @@ class QConv(Convolution):
     With float32 x only the weights are quantized, and `zero` is not used. All but x are constants.
     """
 
+    density: float = 1  # the share of codes that are expected not to be 0: it chooses a kernel, and changes no result
+
     def infer(
         self, x: TensorType, weights: TensorType, scale: TensorType, bias: TensorType, zero: TensorType
     ) -> TensorType:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ir import Graph, Node
-from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, Softmax
+from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, QConv, Softmax
 from ir.tensors import BOOL, CODE, FLOAT
 
 HEADS = (Convolution, MatMul, Normalize, Softmax)  # their kernels end in a stage
@@ -89,6 +89,8 @@ def _feeds(graph: Graph, source: Group, group: Group) -> bool:
     """Whether `source` is a dense convolution whose float result only `group`, a depthwise one, reads."""
     first, second = source.head, group.head
     if not isinstance(first.op, Convolution) or not isinstance(second.op, Convolution) or first.op.groups > 1:
+        return False
+    if isinstance(first.op, QConv) and first.op.density < 1:  # skipping zeros gains more
         return False
     between = second.inputs[0]
     fits = second.op.is_depthwise(graph.types[second.inputs[1]]) and not second.op.is_pointwise

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ir import Array, Dim
-from ir.dims import Symbol
+from ir.dims import Symbol, ceil_div
 
 TEMPLATES = Path(__file__).resolve().parents[2] / "ctemplates"
 ALIGNMENT = 64
@@ -43,4 +43,4 @@ class Program:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT

@@ -8,6 +8,7 @@ its negative ones to at least -128.
 import numpy as np
 
 from ir import Array
+from ir.dims import ceil_div
 
 STEP = 4
 LANE_LIMIT = 128
@@ -22,7 +23,7 @@ def lanes(depth: int, run: int) -> Array:
 
 def longest_safe_run(filters: Array) -> int:
     """Of int8 [outputs, depth], in steps; 0 if even one step could overflow."""
-    runs = list(range(min(-(-filters.shape[1] // STEP), LONGEST_RUN), 0, -1))
+    runs = list(range(min(ceil_div(filters.shape[1], STEP), LONGEST_RUN), 0, -1))
     sample = _running_loads(filters[:4])  # a few filters rule out most lengths, so the bulk is seldom read twice
     parts = np.array_split(filters, 1 + filters.size // 2**19)
     safe = (run for run in runs if _is_safe(sample, run) and all(_is_safe(_running_loads(x), run) for x in parts))
@@ -31,7 +32,7 @@ def longest_safe_run(filters: Array) -> int:
 
 def _running_loads(filters: Array) -> Array:
     """[steps + 1, lanes]: what each lane has of either sign so far. These wrap, but their differences are right."""
-    steps = -(-filters.shape[1] // STEP)
+    steps = ceil_div(filters.shape[1], STEP)
     weights = np.zeros((steps * STEP, len(filters)), np.int16)
     weights[: filters.shape[1]] = filters.T
     pairs = weights.reshape(steps, 2, 2, -1)

@@ -1,5 +1,6 @@
 """The instruction sets that kernels are compiled for."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -19,6 +20,7 @@ class Target:
     widen_cycles: float = 1.45
     pair_cycles: float = 1.25
     float_cycles: float = 1.03
+    sparse_cycles: float = math.inf  # for two codes by 128 columns, if its header has what sparse.c needs
 
     @property
     def identifier(self) -> str:
@@ -35,8 +37,8 @@ _BEST_FIRST = [
     Target("avx512-vnni", _AVX512, "x86_64", "CPU_AVX512_VNNI", narrow=False, registers=32,
            code_cycles=0.8, pair_cycles=0.8, float_cycles=1.0),
     Target("avx-vnni", (*_AVX2, "-mavxvnni"), "x86_64", "CPU_AVX_VNNI", narrow=False,
-           code_cycles=1.2, pair_cycles=1.2, float_cycles=1.0),
-    Target("avx2", _AVX2, "x86_64", "CPU_AVX2"),
+           code_cycles=1.2, pair_cycles=1.2, float_cycles=1.0, sparse_cycles=9.5),
+    Target("avx2", _AVX2, "x86_64", "CPU_AVX2", sparse_cycles=9.5),
     Target("neon-dot", (DOT_PRODUCTS,), "aarch64", "CPU_NEON_DOT", narrow=False, signed=True, registers=32,
            code_cycles=2.0, pair_cycles=10.0, float_cycles=2.0),
     Target("neon", (), "aarch64", signed=True, registers=32,

@@ -25,6 +25,10 @@ class Static:
         steps = np.maximum((np.maximum(span.high, 0) - low) / (codes[1] - codes[0]), 1e-20)
         return cls(steps, np.round(codes[0] - low / steps, 4), codes)
 
+    def density(self, seen: TensorStatistics) -> float:
+        """The share of codes that are not 0."""
+        return float(np.mean(seen.rows > ((0.5 - self.zeros) * self.steps).astype(np.float32)))
+
     def noise(self, seen: TensorStatistics) -> Array:
         """The mean square error in each channel."""
         exact = seen.rows / self.steps + self.zeros
@@ -59,9 +63,17 @@ class PerRow:
     def levels(self) -> int:
         return 255 - self.zero
 
+    def density(self, seen: TensorStatistics) -> float:
+        if self.zero:
+            return 1
+        sizes = self._sizes(seen)
+        return float(np.mean(sizes > sizes.max(1, keepdims=True) / (2 * self.levels)))
+
     def noise(self, seen: TensorStatistics) -> Array:
-        peaks = np.abs((seen.rows - self.centres.astype(np.float32)) / self.steps.astype(np.float32)).max(1)
-        return np.square(peaks / self.levels, dtype=np.float64).mean() / 12 * self.steps**2
+        return np.square(self._sizes(seen).max(1) / self.levels, dtype=np.float64).mean() / 12 * self.steps**2
+
+    def _sizes(self, seen: TensorStatistics) -> Array:
+        return np.abs((seen.rows - self.centres.astype(np.float32)) / self.steps.astype(np.float32))
 
 
 Encoding: TypeAlias = Static | PerRow

@@ -23,6 +23,7 @@ from passes.quantization.rounding import choose_scales, weight_limit
 RUNS = (0, 1, 2, 4, 8, 16)
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
+WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
 LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
 ELEMENT_CYCLES = {"other": 0.1, "static": 0.1, "per-row": 0.5}
@@ -38,6 +39,7 @@ class Choice:
     precision: str  # "static" or "per-row" for codes; "weights" for a float input; or "float"
     cycles: float
     run: int = 0
+    density: float = 1  # of its input's codes, if that is low enough to be of use
     input_noise: Array | float = 0  # the variance that rounding adds to each input channel
     output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
     harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
@@ -101,8 +103,9 @@ class Options:
         free = [node for node in nodes if not fixed[node.output]]
         ways, kind = [], self._graph.types[source]
         for encoding in self._encodings(free) if free and not is_depthwise(self._graph, nodes[0]) else ():
-            noise = encoding.noise(self._statistics.tensors[source])
-            options = fixed | {node.output: self._rounded(node, encoding, noise) for node in free}
+            seen = self._statistics.tensors[source]
+            noise, density = encoding.noise(seen), round(encoding.density(seen), 2)
+            options = fixed | {node.output: self._rounded(node, encoding, noise, density) for node in free}
             row_cycles = highest(kind.channels) * ELEMENT_CYCLES[encoding.precision] + ROW_CYCLES[encoding.precision]
             ways.append(Way(encoding, highest(kind.rows) * row_cycles, options))
         wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
@@ -139,8 +142,10 @@ class Options:
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
         return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
 
-    def _rounded(self, node: Node, encoding: Encoding, input_noise: Array) -> list[Choice]:
-        costs = self._costs[node.output]
+    def _rounded(self, node: Node, encoding: Encoding, input_noise: Array, density: float) -> list[Choice]:
+        dense = self._costs[node.output]
+        sparse = replace(dense, density=density)
+        costs = sparse if sparse.sparse_cycles(RUNS[-2]) < WORTH_SKIPPING * dense.int8_cycles(RUNS[-2]) else dense
         if self._settings.weights != "auto":
             runs = [0]
         elif node.name in self._runs:
@@ -149,7 +154,7 @@ class Options:
             runs = [0] + [run for run in RUNS if costs.int8_cycles(run) < costs.int8_cycles(run // 2)]
             runs = runs if self._settings.narrow_sums else [0]
         span = self._graph.ranges[node.inputs[0]]
-        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, input_noise=input_noise, span=span)
+        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, 0, costs.density, input_noise, span=span)
         return [
             self._judged(node, replace(plain, cycles=costs.int8_cycles(run), run=run, output_noise=noise))
             for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))

@@ -80,7 +80,8 @@ class QuantizeWeights:
 
         def rule(builder: Builder, node: Node) -> str | None:
             if node.output in sources:
-                return _emit_layer(builder, node, sources[node.output], context.rounded[node.output])
+                op = ops.QConv(**node.op.attributes, density=plan[node.output].density)
+                return _emit_layer(builder, op, node, sources[node.output], context.rounded[node.output])
             return _emit_table(builder, node) if _is_embedding(graph, node) and node.name not in kept else None
 
         return rewrite(graph, rule)
@@ -117,8 +118,8 @@ def _round(graph: Graph, node: Node, source: Source, context: Context) -> Rounde
     )
 
 
-def _emit_layer(builder: Builder, node: Node, source: Source, rounded: Rounded) -> str:
-    op, bias = ops.QConv(**node.op.attributes), builder.constants[node.inputs[2]] + rounded.correction
+def _emit_layer(builder: Builder, op: ops.QConv, node: Node, source: Source, rounded: Rounded) -> str:
+    bias = builder.constants[node.inputs[2]] + rounded.correction
     own_bias = np.zeros_like(bias) if source.size else bias
     result = builder.emit(op, source.tensor, rounded.weights, rounded.scales, own_bias, source.zeros.astype(CODE))
     return builder.map("Fma", result, source.size, bias) if source.size else result

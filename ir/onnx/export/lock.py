@@ -23,7 +23,7 @@ from ir.ops import Op
 from ir.tensors import Array, TensorType
 from ir.verify import verify
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY, GRAPH_KEY, DIGEST_KEY = "octavo.version", "octavo.graph", "octavo.digest"
 PLACE = "the model's metadata"
 
@@ -45,8 +45,8 @@ def locked_graph(model: onnx.ModelProto) -> Graph | None:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if not {VERSION_KEY, GRAPH_KEY, DIGEST_KEY} <= metadata.keys():
         return None
-    if metadata[VERSION_KEY] != str(VERSION):
-        cause = f"the model has a lock of version {metadata[VERSION_KEY]!r}, and this release reads version {VERSION}"
+    if metadata[VERSION_KEY] not in map(str, range(1, VERSION + 1)):
+        cause = f"the model has a lock of version {metadata[VERSION_KEY]!r}, and this release reads up to {VERSION}"
         raise UserError(cause, place=PLACE, cure="Upgrade Octavo.")
     try:
         initializers = {tensor.name: tensor_value(tensor) for tensor in model.graph.initializer}

@@ -3,8 +3,7 @@
 from ir import Dim, Node
 from ir.dims import ceil_div, highest, product
 from ir.ops import Attention, MatMul, Normalize, Softmax
-from passes.codegen.costs import PANEL
-from passes.codegen.lowerings.convolution import FAR_BYTES, TILE_MULTIPLE
+from passes.codegen.costs import FAR_BYTES, PANEL, TILE_MULTIPLE
 from passes.codegen.stages import epilogue
 from passes.codegen.step import Step, lowering
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ir import Array, Node
+from ir.dims import ceil_div
 from ir.ops import QConv
 from ir.tensors import CODE
 from passes.codegen.costs import PANEL, Layer
-from passes.codegen.runs import STEP
+from passes.codegen.runs import STEP, longest_safe_run
 from passes.codegen.scales import zero_point_sums
 from passes.codegen.step import Address, Step
 
@@ -23,8 +24,8 @@ class Filters:
         self.merged = 1 if self.values is None else self.layer.merged_groups
         self.groups = 1 if self.layer.depthwise else self.layer.op.groups // self.merged
         self.outputs, self.depth = self.layer.outputs // self.groups, self.layer.depth * self.merged  # of one group
-        self.panels = self.groups * -(-self.outputs // PANEL)
-        self.steps = -(-self.depth // STEP)
+        self.panels = self.groups * ceil_div(self.outputs, PANEL)
+        self.steps = ceil_div(self.depth, STEP)
         self.reads_codes = step.type(node.inputs[0]).dtype == CODE
 
     @cached_property
@@ -36,6 +37,10 @@ class Filters:
         taps = self.values.reshape(self.groups, self.merged, self.outputs // self.merged, -1, 1, self.values.shape[3])
         own = np.eye(self.merged, dtype=bool).reshape(self.merged, 1, 1, self.merged, 1)
         return np.where(own, taps, 0).reshape(self.layer.outputs, self.depth)
+
+    @cached_property
+    def run(self) -> int:
+        return longest_safe_run(self.matrix) if self.reads_codes else 0
 
     def as_floats(self) -> Address:
         """[panels][depth][16]."""
@@ -60,6 +65,12 @@ class Filters:
         """What the zero points take from each sum."""
         assert self.values is not None and isinstance(self.layer.op, QConv)
         return self.step.store(self._in_panels(-zero_point_sums(self.layer.op, self.values, self.zeros).reshape(-1, 1)))
+
+    @cached_property
+    def peaks(self) -> Address:
+        """For each input channel, the size of its largest weight."""
+        columns = self.matrix.reshape(-1, self.layer.channels)
+        return self.step.store(np.maximum(columns.max(0), -columns.min(0).astype(np.int16)).astype(CODE))
 
     @property
     def zeros(self) -> Array:
