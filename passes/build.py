@@ -1,6 +1,7 @@
 """One build, from a config to a bundle."""
 
 import errno
+import gc
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ import onnx
 import runtime
 from ir import Graph, UserError, to_text, verify
 from ir.onnx.export import save_onnx
-from passes import cache, folder, manifest, plugins, snapshots
+from passes import cache, folder, manifest, memory, plugins, snapshots
 from passes.config import Config
 from passes.config_file import load_config
 from passes.context import Context
@@ -126,6 +127,7 @@ class Build:
         context, start = self.context, time.perf_counter()
         with self.portable.recording(context):
             verify(graph := materials.take_graph())
+        gc.collect()  # the importer leaves cycles, which hold the whole ONNX model
         context.log.debug("%7.2f s  the model and the samples: %d nodes", time.perf_counter() - start, len(graph.nodes))
         self._dump(graph, 0, "import")
         is_written = False
@@ -134,7 +136,7 @@ class Build:
                 context.log.warning("the pass %r is left out: a quantized.onnx has been through its passes", entry.name)
             elif entry.applies(context):
                 if entry.name == "instrument" and not entry.origin:
-                    context.reference = graph
+                    context.reference = graph = memory.on_disk(graph)
                 result = self._run(entry, graph)
                 if not is_written:
                     graph = result

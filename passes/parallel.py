@@ -1,7 +1,8 @@
 """Work on several cores whose results do not depend on how many there are."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import TypeVar
@@ -13,6 +14,7 @@ from runtime import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_WORKERS = 8  # each holds a sample's tensors, and the interpreter's lock lets few more run
+AHEAD = 3  # results that may wait for the caller, for each worker
 
 _libraries = cache(ThreadpoolController)  # finding them takes milliseconds
 
@@ -23,6 +25,13 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """An ordered map, with BLAS on one thread for each task."""
-    with one_blas_thread(), ThreadPoolExecutor(min(usable_cores(), MOST_WORKERS)) as pool:
-        yield from pool.map(function, items)
+    """An ordered map, with BLAS on one thread for each task. It works only a few items ahead of its caller."""
+    workers = min(usable_cores(), MOST_WORKERS)
+    pending: deque[Future[Result]] = deque()
+    with one_blas_thread(), ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > AHEAD * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

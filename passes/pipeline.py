@@ -93,8 +93,9 @@ def _compile(options: argparse.Namespace) -> int:
     config = passes.load_config(options.config) if options.config else passes.Config(output=Path())
     if options.config:  # so that `module:Name` means the same from any working folder
         sys.path.append(str(options.config.absolute().parent))
-    from passes import build
+    from passes import build, memory
 
+    memory.tune_allocator()
     gc.freeze()
     if options.list_passes:
         for entry in build.passes_of(config):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import runtime
 from ir import Graph
-from passes import cache, heap
+from passes import cache, memory
 from passes.bundle.compiler import FLAGS
 from passes.bundle.interface import Interface
 from passes.bundle.sources import Sources
@@ -39,7 +39,7 @@ def load_graph(
     """Build any graph for this machine, and load it."""
     with tempfile.TemporaryDirectory(prefix="octavo-", ignore_cleanup_errors=True) as folder:
         write_bundle(graph, Path(folder), (toolchain or Toolchain()).native(), [target])
-        heap.release()
+        memory.release()
         try:
             return runtime.load(folder, threads)
         except runtime.LoadError as error:
@@ -51,7 +51,7 @@ def write_bundle(
 ) -> None:
     compiler, chosen = toolchain.select(targets)
     is_wasm = compiler.architecture == "wasm32"
-    heap.release()
+    memory.release()
     programs = {target: lower(graph, target) for target in chosen}
     interface = Interface(graph, programs, write_weights(programs[chosen[0]], folder / "weights.bin"), prefix)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -121,13 +122,13 @@ def _observe(graph: Graph, tensors: list[str], context: Context) -> None:
             witnesses[index] = {name: run.values[name] for name in judged}
         return survey.glance(run, index)
 
-    size = min(max(2, count // BATCHES), 64)
-    batches = [range(start, min(start + size, count)) for start in range(0, count, size)]
-    for batch in context.progress(batches, "calibrating"):
-        survey.add(list(in_parallel(glance, batch)))
+    glances = iter(context.progress(in_parallel(glance, range(count)), "calibrating", count))
+    while batch := list(islice(glances, min(max(2, count // BATCHES), 64))):
+        survey.add(batch)
+        del batch
     survey.finish(context.statistics)
     if settings.method in methods.NEED_HISTOGRAMS:
-        methods.add_histograms(survey.tensors, watcher, context.progress(batches, "counting magnitudes"))
+        methods.add_histograms(survey.tensors, watcher, context.progress(range(count), "counting magnitudes"))
 
 
 def _probe(graph: Graph, context: Context) -> None:

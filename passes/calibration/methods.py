@@ -36,7 +36,7 @@ def classic_range(seen: TensorStatistics, config: Config, is_input: bool) -> Ran
     return Range(np.append(np.maximum(seen.low, -peak), -peak), np.append(np.minimum(seen.high, peak), peak))
 
 
-def add_histograms(tensors: Mapping[str, TensorStatistics], watcher: Watcher, batches: Iterable[range]) -> None:
+def add_histograms(tensors: Mapping[str, TensorStatistics], watcher: Watcher, samples: Iterable[int]) -> None:
     """A second pass, now that the extremes are known: count the magnitudes, leaving out zeros."""
     peaks = {name: _peak(seen) for name, seen in tensors.items() if seen.is_finite and _peak(seen)}
 
@@ -44,9 +44,7 @@ def add_histograms(tensors: Mapping[str, TensorStatistics], watcher: Watcher, ba
         run = watcher.run(index)
         return np.array([_histogram(run.rows(name), peak) for name, peak in peaks.items()])
 
-    totals = np.zeros((len(peaks), BINS), np.int64)
-    for batch in batches if peaks else ():
-        totals += sum(in_parallel(count, batch))
+    totals = sum(in_parallel(count, samples if peaks else ()), np.zeros((len(peaks), BINS), np.int64))
     for name, total in zip(peaks, totals):
         tensors[name].histogram = total
 

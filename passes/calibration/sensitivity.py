@@ -10,6 +10,7 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.ops import Convolution
+from passes import memory
 from passes.calibration import gradients
 from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.statistics import Sensitivity, Statistics
@@ -117,6 +118,7 @@ class Prober:
                 arrived[name] = arrived[name] + pulled if name in arrived else pulled
                 if is_layer:
                     found[node.output] = Sensitivity(_energy(pulled), self._coherent_energy(node, run, gradient, rng))
+                    memory.release_constants()
         return found
 
     def _coherent_energy(self, node: Node, run: Run, gradient: Array, rng: np.random.Generator) -> Array:

@@ -12,7 +12,6 @@ from passes.context import Context, Sample
 from passes.parallel import in_parallel
 
 MOST_CALIBRATION_SAMPLES = 16
-AT_ONCE = 16  # samples whose outputs wait in memory
 VALUES_KEPT = 2048  # of one tensor in one sample, in whole rows
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -47,10 +46,8 @@ class Runner:
 
 def looks(runners: Sequence[Runner], indices: range, context: Context, show_rows: bool = False) -> Iterator[list[Look]]:
     """For each sample, what each runner shows."""
-    for start in context.progress(range(0, len(indices), AT_ONCE), "comparing with float"):
-        yield from in_parallel(
-            lambda index: [run(index, show_rows) for run in runners], indices[start : start + AT_ONCE]
-        )
+    shown = context.progress(indices, "comparing with float")
+    return in_parallel(lambda index: [run(index, show_rows) for run in runners], shown)
 
 
 def _some(rows: Array) -> Array:
