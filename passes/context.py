@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
 
@@ -14,8 +14,11 @@ from ir import Array, Graph
 from passes.config import Config
 
 if TYPE_CHECKING:
+    from functools import _lru_cache_wrapper
+
     from passes.bundle import Toolchain
     from passes.calibration import Statistics
+    from passes.codegen import Program
     from passes.quantization import Choice
     from passes.quantization.scales import Rehearsal
     from passes.quantization.weights import Rounded
@@ -47,6 +50,7 @@ class Context:
     plan: dict[str, "Choice"] = field(default_factory=dict)  # how each layer is computed, from `insert_scales`
     rehearsal: "Rehearsal | None" = None  # lets `insert_scales` repeat its last answer
     rounded: dict[str, "Rounded"] = field(default_factory=dict)  # lets `quantize_weights` run again cheaply
+    quantized: tuple[Graph, Graph] | None = None  # the last graph that it was given, and its answer
     decisions: list[Decision] = field(default_factory=list)
     given: Literal["float", "quantized", "locked"] = "float"  # the model; `locked` is a quantized.onnx of our own
     # Info is the summary, which a cached build repeats. Timings belong in debug.
@@ -68,6 +72,13 @@ class Context:
         from passes.bundle import Toolchain  # which imports this module
 
         return Toolchain(self.config.compiler)
+
+    @cached_property
+    def lower(self) -> "_lru_cache_wrapper[Program]":
+        """Remembers its last answer, since the guard, codegen and the report all lower the same graph."""
+        from passes.codegen import lower
+
+        return lru_cache(1)(lower)
 
     def progress(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
         """The same items, with a bar on a terminal if they take a while."""

@@ -1,6 +1,7 @@
 """What a build is made from: the model, the samples and the user's code."""
 
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ir.onnx.reading import all_nodes
 from passes import cache, plugins
 from passes.context import Context
 from passes.manifest import hash_bytes, hash_file
+from passes.parallel import in_parallel
 from passes.samples import Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
 
 
@@ -100,7 +102,7 @@ class Materials:
             return self._loaded[role].digest
         if "" in files:
             return hash_file(files[""])
-        return cache.digest(*(part for name, file in files.items() for part in (name, hash_file(file))))
+        return cache.digest(*chain.from_iterable(zip(files, in_parallel(hash_file, files.values()))))
 
 
 def _required(model: Path | None) -> Path:

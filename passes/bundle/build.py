@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,11 +17,13 @@ from passes.bundle.toolchain import Toolchain, unloadable
 from passes.bundle.weights import write_weights
 from passes.codegen import lower
 from passes.codegen.program import TEMPLATES, Program
+from passes.codegen.targets import Target
 
 if TYPE_CHECKING:
     from passes.context import Context
 
 FAST, QUICK_TO_COMPILE = "-O2", "-O0"
+Lower = Callable[[Graph, Target], Program]
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,17 @@ class Codegen:
     """Lower the graph to C for each target, and build the library."""
 
     def __call__(self, graph: Graph, context: "Context") -> Graph:
-        write_bundle(graph, context.folder, context.toolchain, context.config.target, context.config.prefix)
+        config = context.config
+        write_bundle(graph, context.folder, context.toolchain, config.target, config.prefix, context.lower)
         return graph
 
 
 def load_graph(
-    graph: Graph, toolchain: Toolchain | None = None, threads: int = 1, target: str = "host"
+    graph: Graph, toolchain: Toolchain | None = None, threads: int = 1, target: str = "host", lower: Lower = lower
 ) -> runtime.Model:
     """Build any graph for this machine, and load it."""
     with tempfile.TemporaryDirectory(prefix="octavo-", ignore_cleanup_errors=True) as folder:
-        write_bundle(graph, Path(folder), (toolchain or Toolchain()).native(), [target])
+        write_bundle(graph, Path(folder), (toolchain or Toolchain()).native(), [target], lower=lower)
         memory.release()
         try:
             return runtime.load(folder, threads)
@@ -47,7 +50,7 @@ def load_graph(
 
 
 def write_bundle(
-    graph: Graph, folder: Path, toolchain: Toolchain, targets: Sequence[str] = ("host",), prefix: str = "model"
+    graph: Graph, folder: Path, toolchain: Toolchain, targets: Sequence[str] = ("host",), prefix: str = "model", lower: Lower = lower
 ) -> None:
     compiler, chosen = toolchain.select(targets)
     is_wasm = compiler.architecture == "wasm32"

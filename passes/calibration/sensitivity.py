@@ -17,6 +17,7 @@ from passes.calibration.statistics import Sensitivity, Statistics
 from passes.calibration.watch import Run, Watcher, downstream, results
 from passes.context import Context
 from passes.parallel import one_blas_thread
+from runtime import usable_cores
 
 PROBES = 4
 PATTERNS = 8
@@ -73,7 +74,7 @@ class Prober:
         self._layers, self._readers = {node.output: node for node in layers(graph)}, readers(graph)
         self._affected = downstream(graph, self._layers.values())
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
-        self._watcher = Watcher(graph, [*needed, *self._readers, *results(graph), *also], context)
+        self._watcher = Watcher(graph, [*needed, *self._readers, *results(graph), *also], context, usable_cores())
 
     def measure(
         self, weights: Mapping[str, Array], visit: Callable[[Run, int], None] | None = None

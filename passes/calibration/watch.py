@@ -38,13 +38,13 @@ class Run:
 class Watcher:
     """A build that returns the tensors asked for."""
 
-    def __init__(self, graph: Graph, tensors: Iterable[str], context: Context) -> None:
+    def __init__(self, graph: Graph, tensors: Iterable[str], context: Context, threads: int = 1) -> None:
         attentions = (node for node in graph.nodes if isinstance(node.op, Attention))
         self._masks = list(dict.fromkeys(name for node in attentions for name in node.inputs[3:]))
         computed = {node.output for node in graph.nodes}
         wanted = {name: name for name in (*tensors, *self._masks) if name in computed}
         self._graph, self._samples = graph, context.samples
-        self._model = load_graph(graph.with_outputs(wanted), context.toolchain) if wanted else None
+        self._model = load_graph(graph.with_outputs(wanted), context.toolchain, threads) if wanted else None
         self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
 
     def run(self, index: int) -> Run:

@@ -56,15 +56,13 @@ def _damage(graph: Graph, context: Context) -> dict[str, Array]:
     if not (judged := [name for name in judged if name in witnesses[0]]):
         return {}
     public = {name: public for public, name in quantized.outputs.items()}
-    public |= {name: name for name in judged if name not in public}
-    # With the same outputs as the bundle, the objects compiled here serve again there.
-    model = load_graph(
-        quantized.with_outputs(dict(quantized.outputs) | {public[n]: n for n in judged}), context.toolchain
-    )
+    if hidden := {name: name for name in judged if name not in public}:  # otherwise this build serves codegen too
+        quantized = quantized.with_outputs({**quantized.outputs, **hidden})
+    model = load_graph(quantized, context.toolchain, lower=context.lower)
     runs = list(in_parallel(lambda index: model.run(context.samples[index]), witnesses))
     damage = {}
     for name in judged:
-        pairs = [(witness[name], run[public[name]]) for witness, run in zip(witnesses.values(), runs)]
+        pairs = [(witness[name], run[public.get(name, name)]) for witness, run in zip(witnesses.values(), runs)]
         if (pairs := [(a, b) for a, b in pairs if a.shape == b.shape]) and (weight := _ruined(pairs)).any():
             damage[name] = weight
     return damage

@@ -7,7 +7,7 @@ import numpy as np
 from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
 from ir.tensors import CODE, FLOAT
-from passes import cache
+from passes import cache, memory
 from passes.calibration.layers import by_weight, filters, layers
 from passes.calibration.methods import admm_scale
 from passes.context import Context, Decision
@@ -71,12 +71,17 @@ class QuantizeWeights:
     """Turn each layer of the plan into a QConv, and store embedding tables in 8 bits."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
+        _note_wide_layers(context)
+        if not context.quantized or context.quantized[0] is not graph:
+            context.quantized = graph, self._quantize(graph, context)
+        return context.quantized[1]
+
+    def _quantize(self, graph: Graph, context: Context) -> Graph:
         plan, kept = context.plan, skipped(graph, context)
         nodes = [node for node in layers(graph) if node.output in plan and plan[node.output].precision != "float"]
         sources = {node.output: Source.of(graph, node.inputs[0]) for node in nodes}
         rounded = in_parallel(lambda node: _round(graph, node, sources[node.output], context), nodes)
         context.rounded |= zip(sources, list(context.progress(rounded, "rounding weights", len(nodes))))
-        _note_wide_layers(context)
 
         def rule(builder: Builder, node: Node) -> str | None:
             if node.output in sources:
@@ -113,6 +118,7 @@ def _round(graph: Graph, node: Node, source: Source, context: Context) -> Rounde
         codes = np.clip(np.rint(folded / scales[..., None]), -limit, limit).astype(np.int8)
     exact = np.vecdot(weights, usual[:, None].astype(FLOAT))
     correction = exact - scales * np.vecdot(codes.astype(FLOAT), ((usual - offsets) / steps)[:, None].astype(FLOAT))
+    memory.release_constants()
     return Rounded(
         original, key, np.ascontiguousarray(codes).reshape(original.shape), scales.ravel() * unit, correction.ravel()
     )

@@ -10,6 +10,7 @@ from ir import Array, Graph, Node
 from ir.ops import Map
 from ir.tensors import FLOAT
 from passes.context import Context
+from passes.parallel import in_parallel
 from passes.report.facts import Verdict
 from passes.report.likeness import Likeness
 from passes.report.runs import Runner, judged_samples, looks
@@ -32,11 +33,11 @@ def compare(
     results = {node: shared[-1] for node in layers if (shared := _shared_results(reference, graph, node))}
     rounded = [name for name in rounded if name in reference.types]
     judge, count = Judge(reference, context), len(judged_samples(context))
-    runners = Runner(reference, context, [*results.values(), *rounded]), Runner(graph, context, results.values())
+    runners = _runners(context, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
     close = list(looks(runners, range(min(count, SAMPLES_BY_LAYER)), context, show_rows=True))
     if count >= WORTH_PLAIN_BUILDS:
         del runners
-        runners = Runner(reference, context), Runner(graph, context)
+        runners = _runners(context, (reference, []), (graph, []))
     for expected, found in chain(close, looks(runners, range(len(close), count), context)):
         judge.add(expected.outputs, found.outputs)
 
@@ -55,6 +56,11 @@ def results_of(graph: Graph, layer: Node) -> Iterator[str]:
     yield (tensor := layer.output)
     while (node := graph.only_consumer(tensor)) and isinstance(node.op, Map):
         yield (tensor := node.output)
+
+
+def _runners(context: Context, *builds: tuple[Graph, list[str]]) -> list[Runner]:
+    """For graphs and the tensors to watch in each. One is lowered while another's C is compiled."""
+    return list(in_parallel(lambda build: Runner(build[0], context, build[1]), builds))
 
 
 def _shared_results(reference: Graph, graph: Graph, layer: Node) -> list[str]:

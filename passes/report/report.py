@@ -1,10 +1,9 @@
 """The pass that compares the compiled model with float, and writes down what it finds."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from ir import Graph
-from passes.codegen import lower
 from passes.codegen.targets import REFERENCE
 from passes.context import Context
 from passes.report import page, wording
@@ -41,13 +40,15 @@ class Report:
 def gather(graph: Graph, context: Context) -> Facts:
     reference, work = context.reference, work_by_layer(graph)
     comparison, tensors = None, {}
+    program = replace(context.lower(graph, REFERENCE), weights={})  # whatever the target, so one report serves for all
+    # These are no longer needed, and as large as the float build that comes next.
+    context.lower.cache_clear()
+    context.statistics.correlations.clear()
     if reference:
-        context.statistics.correlations.clear()  # no longer needed, and as large as the float build that comes next
         rounded = [choice for choice in context.plan.values() if choice.precision in ("static", "per-row")]
         ranges = {choice.source: choice.span if choice.precision == "static" else None for choice in rounded}
         comparison = compare(reference, graph, work, ranges, context)
         tensors = describe_tensors(reference, comparison.values, ranges)
-    program = lower(graph, REFERENCE)  # whatever the target, so that one report serves for all
     layers = list(describe_layers(graph, program.steps, comparison, tensors, context))
     sizes = Sizes(
         float_bytes=sum(value.nbytes for value in reference.constants.values()) if reference else None,
