@@ -16,18 +16,18 @@ def verify(graph: Graph) -> None:
     for name in (*graph.inputs, *graph.constants, *(node.output for node in graph.nodes)):
         require(name in graph.types, f"{name!r} has no type")
     for name, value in graph.constants.items():
-        actual = TensorType.of(value)
-        require(actual == graph.types[name], f"constant {name!r} is {actual}, but declared {graph.types[name]}")
+        if (value.dtype, value.shape) != ((kind := graph.types[name]).dtype, kind.shape):
+            raise GraphError(f"constant {name!r} is {TensorType.of(value)}, but declared {kind}")
     for node in graph.nodes:
         try:
             for name in node.inputs:
                 require(name in defined, f"it reads {name!r}, which nothing before it computes")
             require(node.output not in defined, f"{node.output!r} is computed twice")
             inferred, declared = node.op.infer(*graph.input_types(node)), graph.types[node.output]
-            # Two symbolic shapes can be equal in ways that only a run shows.
-            loosely = (inferred.dtype, inferred.rank) == (declared.dtype, declared.rank)
-            agree = inferred == declared if inferred.is_static and declared.is_static else loosely
-            require(agree, f"it gives {inferred}, but {node.output!r} is declared {declared}")
+            if inferred != declared:  # two symbolic shapes can be equal in ways that only a run shows
+                loosely = (inferred.dtype, inferred.rank) == (declared.dtype, declared.rank)
+                agree = loosely and not (inferred.is_static and declared.is_static)
+                require(agree, f"it gives {inferred}, but {node.output!r} is declared {declared}")
             if isinstance(node.op, QConv):
                 require(all(name in graph.constants for name in node.inputs[1:]), "its weights are not constants")
         except (GraphError, TypeError) as error:

@@ -110,7 +110,7 @@ def test_blocks_hold_each_weight_once(kernel, depth):
 def test_patches_are_what_filters_meet():
     rng, op = np.random.default_rng(3), ops.Conv((3, 2), (2, 1), (1, 0, 2, 1), (1, 2), groups=2)
     x, weights = rng.standard_normal((2, 6, 5, 4)), rng.standard_normal((2, 3, 2, 2))
-    sums = np.vecdot(draw_patches(op, x, 1000, rng), weights.reshape(2, 1, -1))
+    sums = np.vecdot(draw_patches(op, x, 1000, rng.permutation), weights.reshape(2, 1, -1))
     np.testing.assert_allclose(np.sort(sums), np.sort(op.sums(x, weights).reshape(-1, 2).T))
 
 

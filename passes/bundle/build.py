@@ -50,11 +50,15 @@ def load_graph(
 
 
 def write_bundle(
-    graph: Graph, folder: Path, toolchain: Toolchain, targets: Sequence[str] = ("host",), prefix: str = "model", lower: Lower = lower
+    graph: Graph,
+    folder: Path,
+    toolchain: Toolchain,
+    targets: Sequence[str] = ("host",),
+    prefix: str = "model",
+    lower: Lower = lower,
 ) -> None:
     compiler, chosen = toolchain.select(targets)
     is_wasm = compiler.architecture == "wasm32"
-    memory.release()
     programs = {target: lower(graph, target) for target in chosen}
     interface = Interface(graph, programs, write_weights(programs[chosen[0]], folder / "weights.bin"), prefix)
 

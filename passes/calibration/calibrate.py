@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -78,14 +79,14 @@ class Survey:
     def glance(self, run: Run, index: int) -> tuple[dict[str, Glimpse], list[Array]]:
         """The little that is kept of one run."""
         rng, glimpses, patches = np.random.default_rng(index), {}, []
+        draw = cache(lambda rows: rng.choice(rows, min(rows, MOST_ROWS_A_SAMPLE), replace=False))
         for name in self.tensors:
             rows = run.rows(name)
-            chosen = rng.choice(len(rows), min(len(rows), self._quota(0)), replace=False)
-            glimpses[name] = Glimpse(extremes(rows), rows[chosen], len(rows))
+            glimpses[name] = Glimpse(extremes(rows), rows.take(draw(len(rows))[: self._quota(0)], 0), len(rows))
         for (name, op), covariance in self._covariances.items():
             x = run.rows(name) if op.is_pointwise else run.values[name]
             sized = op.at(run.sizes) if run.sizes else op
-            patches.append(draw_patches(sized, x, self._quota(covariance.blocks.size), rng))
+            patches.append(draw_patches(sized, x, self._quota(covariance.blocks.size), draw))
         return glimpses, patches
 
     def add(self, glances: list[tuple[dict[str, Glimpse], list[Array]]]) -> None:

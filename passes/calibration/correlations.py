@@ -1,6 +1,7 @@
 """How the inputs that one filter meets vary together, which lets later weights make up for the rounding of earlier."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from ir.ops import Convolution
 
 PIECE = 64  # consecutive weights that stay in one block, so that it holds whole runs
 DENSE_PIECES, WINDOW_PIECES = 12, 3  # the most in a block
+FEW_ROWS = 32  # with fewer, numpy takes longer to mirror a symmetric product than to compute both halves
 LEAST_DAMPING = 3e-3
 PIXEL_DAMPING = 0.03  # neighbouring pixels are alike in every picture, so their correlations deserve more trust
 
@@ -77,8 +79,9 @@ class Covariance:
         self.count += patches.shape[1]
         self._sum += patches.sum(1, keepdims=True)
         split = self.blocks.split(patches)
+        other = split.copy() if patches.shape[1] < FEW_ROWS else split
         for part in self._parts():
-            self._products[part] += split[part].mT @ split[part]
+            self._products[part] += split[part].mT @ other[part]
 
     def finish(self) -> Correlations | None:
         """Factor the sums, in their own memory. None if the inputs were not all finite."""
@@ -107,12 +110,13 @@ class Covariance:
         return [slice(start, start + step) for start in range(0, len(self._products), step)]
 
 
-def draw_patches(op: Convolution, x: Array, count: int, rng: np.random.Generator) -> Array:
-    """What a filter meets at random positions of a map, padding included: [groups, rows, depth]."""
+def draw_patches(op: Convolution, x: Array, count: int, draw: Callable[[int], Array]) -> Array:
+    """What a filter meets at the first positions that `draw` picks, padding included: [groups, rows, depth]."""
     cells = _cells(op, x.shape[:-1])
-    chosen = cells[rng.choice(len(cells), min(count, len(cells)), replace=False)]
-    patches = x.reshape(-1, x.shape[-1])[chosen]
-    patches[chosen < 0] = 0
+    chosen = cells[draw(len(cells))[:count]]
+    patches = x.reshape(-1, x.shape[-1]).take(chosen, 0)
+    if any(op.pads):
+        patches[chosen < 0] = 0
     grouped = patches.reshape(*chosen.shape, op.groups, x.shape[-1] // op.groups).transpose(2, 0, 1, 3)
     return grouped.reshape(op.groups, len(chosen), chosen.shape[1] * grouped.shape[3])
 

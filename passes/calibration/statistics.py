@@ -19,6 +19,8 @@ def extremes(rows: Array) -> Array:
     count, channels = rows.shape
     if not count:
         return np.repeat(np.array([[np.inf], [-np.inf]], np.float32), channels, axis=1)
+    if count == 1:
+        return np.repeat(rows, 2, axis=0).astype(np.float32)
     # numpy is quick only along long rows, so lay several side by side.
     wide = rows.reshape(-1, channels * math.gcd(count, 1 << max(0, 11 - channels.bit_length())))
     return np.array([wide.min(0).reshape(-1, channels).min(0), wide.max(0).reshape(-1, channels).max(0)], np.float32)

@@ -25,8 +25,10 @@ class Run:
 
     def padded(self, shape: tuple[int, ...]) -> Array | None:
         """For a tensor of tokens, which of its rows are padding."""
-        fits = (tokens == shape[:-1] or (hidden.size,) == shape[:-1] for tokens, hidden in self.padding.items())
-        return next((hidden.ravel() for hidden, fit in zip(self.padding.values(), fits) if fit), None)
+        for tokens, hidden in self.padding.items():
+            if shape[:-1] in (tokens, (hidden.size,)):
+                return hidden.ravel()
+        return None
 
     def rows(self, tensor: str) -> Array:
         """A tensor as rows of channels, without padded tokens."""

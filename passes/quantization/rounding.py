@@ -65,48 +65,46 @@ def _round_columns(exact: Array, feedback: Array, run: int, limit: int) -> tuple
 
     Returns the codes, and by how much each missed what the feedback asked of it.
     """
-    codes, errors, misses = np.empty(exact.shape, np.int8), exact.copy(), exact
+    length = STEP * run
+    codes = _overflow(exact, run) if run else np.zeros_like(exact)  # each row is replaced as its turn comes
+    errors, misses = exact.copy(), exact
     by_block = errors.transpose(1, 0, 2)
-    trimmed = np.zeros_like(exact[:1])
-    least, most = np.empty((2, 2, *exact.shape[1:]), np.float32)  # what each of the two lanes still has room for
-    for k, wanted in enumerate(misses):
+    rooms = np.empty((2, 2, *exact.shape[1:]), np.float32)  # the least and the most that each lane can still take
+    lanes, bounds = [tuple(room) for room in rooms], np.array([-limit, limit], np.float32)
+    for k, (wanted, code, error) in enumerate(zip(misses, codes, errors)):
         start = k - k % BATCH
         if k == start > 0:
             misses[k : k + BATCH] += (feedback[:, k : k + BATCH, :k] @ by_block[:, :k]).transpose(1, 0, 2)
         elif k:
             wanted += (feedback[:, k : k + 1, start:k] @ by_block[:, start:k])[:, 0]
+        np.rint(wanted - code, out=code).clip(*bounds, out=code)
         if run:
-            if k % (STEP * run) == 0:
-                trimmed = _overflow(errors[k : k + STEP * run])
-                least[:], most[:] = -LANE_LIMIT, LANE_LIMIT
-            low, high = least[k % STEP // 2], most[k % STEP // 2]
-            code = np.minimum(np.maximum(np.rint(wanted - trimmed[k % (STEP * run)]), low), high)
-        else:
-            code = np.rint(wanted)
-        code = np.minimum(np.maximum(code, -limit), limit)
-        if run:
+            if k % length == 0:
+                rooms[:, 0], rooms[:, 1] = -LANE_LIMIT, LANE_LIMIT
+            low, high = lanes[k % STEP // 2]
+            np.minimum(np.maximum(code, low, out=code), high, out=code)
             np.maximum(low, low - code, out=low)
             np.minimum(high, high - code, out=high)
-        codes[k] = code
-        errors[k] -= code
-        wanted -= code
-    return codes, misses
+        error -= code
+    misses -= codes
+    return codes.astype(np.int8), misses
 
 
-def _overflow(run: Array) -> Array:
-    """What to take from each of a run's weights, [weights, ...], so that its lanes fit: the same from all of a sign."""
-    lanes = np.moveaxis(_padded(np.moveaxis(run, 0, -1), STEP), -1, 0).reshape(-1, 2, 2, run[0].size)
-    positive = np.maximum(lanes, 0).sum((0, 2))
+def _overflow(exact: Array, run: int) -> Array:
+    """What to take from each of [weights, ...] so that the lanes of every run fit: the same from all of a sign."""
+    lanes = _padded(exact, STEP * run, 0).reshape(-1, run, 2, 2, exact[0].size)
+    positive = np.maximum(lanes, 0).sum((1, 3))
     taken = np.zeros_like(lanes)
-    for sign, load in ((1, positive), (-1, positive - lanes.sum((0, 2)))):
-        side, column = np.nonzero(load > FULL)
-        sizes = np.maximum(sign * lanes[:, side, :, column], 0)
-        flat = -np.sort(-sizes.reshape(len(side), 2 * len(lanes)))
-        cut = ((flat.cumsum(1) - FULL) / np.arange(1, flat.shape[1] + 1)).max(1)
-        taken[:, side, :, column] += sign * np.minimum(sizes, cut[:, None, None])
-    return taken.reshape(-1, *run.shape[1:])
+    for sign, load in ((1, positive), (-1, positive - lanes.sum((1, 3)))):
+        which, side, column = np.nonzero(load > FULL)
+        sizes = np.maximum(sign * lanes[which, :, side, :, column], 0)
+        flat = -np.sort(-sizes.reshape(len(side), 2 * run))
+        cut = ((flat.cumsum(1) - FULL) / np.arange(1, 2 * run + 1)).max(1)
+        taken[which, :, side, :, column] += sign * np.minimum(sizes, cut[:, None, None])
+    return taken.reshape(-1, *exact.shape[1:])[: len(exact)]
 
 
-def _padded(filters: Array, multiple: int) -> Array:
-    spare = -filters.shape[-1] % multiple
-    return np.pad(filters, [(0, 0)] * (filters.ndim - 1) + [(0, spare)]) if spare else filters
+def _padded(array: Array, multiple: int, axis: int = -1) -> Array:
+    widths = np.zeros((array.ndim, 2), int)
+    widths[axis, 1] = -array.shape[axis] % multiple
+    return np.pad(array, widths) if widths.any() else array
