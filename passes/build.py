@@ -166,7 +166,8 @@ def _explaining(place: Path) -> Iterator[None]:
         is_full = error.errno in _FULL_DISK
         cure = "Free some space there, or choose another disk." if is_full else "Choose a folder that you may write to."
         cause = f"a file cannot be written or read: {error.strerror or error}"
-        raise UserError(cause, place=str(error.filename or place), cure=cure) from error
+        places = [error.filename] if error.filename else dict.fromkeys([str(place), tempfile.gettempdir()])
+        raise UserError(cause, place=" or ".join(map(str, places)), cure=cure) from error
     except runtime.LoadError as error:
         cure = "Point TMPDIR at a folder from which programs may run, and check the setting 'compiler'."
         raise UserError(
