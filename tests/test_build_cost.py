@@ -4,7 +4,7 @@ import numpy as np
 
 import passes.codegen
 from ir import Builder, TensorType
-from passes import cache, memory, parallel
+from passes import build, memory, parallel
 from tests.projects import Project, noise
 
 
@@ -33,6 +33,5 @@ def test_a_parallel_map_keeps_the_order_and_stays_close_to_its_caller():
 def test_the_guard_codegen_and_the_report_share_one_lowering(tmp_path, monkeypatch):
     lower, lowered = passes.codegen.lower, []
     monkeypatch.setattr(passes.codegen, "lower", lambda graph, target: lowered.append(target) or lower(graph, target))
-    with cache.bypassed():
-        Project(tmp_path).build().succeeded()
+    build.compile_model(Project(tmp_path).config, stop_after="report")  # which keeps the cached builds out of it
     assert lowered and len(lowered) == len(set(lowered))
