@@ -24,25 +24,24 @@ def lanes(depth: int, run: int) -> Array:
 def longest_safe_run(filters: Array) -> int:
     """Of int8 [outputs, depth], in steps; 0 if even one step could overflow."""
     runs = list(range(min(ceil_div(filters.shape[1], STEP), LONGEST_RUN), 0, -1))
-    sample = _running_loads(filters[:4])  # a few filters rule out most lengths, so the bulk is seldom read twice
+    sample = _loads(filters[:4])  # a few filters rule out most lengths, so the bulk is seldom read twice
     parts = np.array_split(filters, 1 + filters.size // 2**19)
-    safe = (run for run in runs if _is_safe(sample, run) and all(_is_safe(_running_loads(x), run) for x in parts))
+    safe = (run for run in runs if _is_safe(sample, run) and all(_is_safe(_loads(x), run) for x in parts))
     return next(safe, 0)
 
 
-def _running_loads(filters: Array) -> Array:
-    """[steps + 1, lanes]: what each lane has of either sign so far. These wrap, but their differences are right."""
+def _loads(filters: Array) -> Array:
+    """[steps, ...]: what each step adds to each lane, of either sign."""
     steps = ceil_div(filters.shape[1], STEP)
     weights = np.zeros((steps * STEP, len(filters)), np.int16)
     weights[: filters.shape[1]] = filters.T
     pairs = weights.reshape(steps, 2, 2, -1)
     positive = np.maximum(pairs, 0)
-    totals = np.zeros((steps + 1, 2, 2, len(filters)), np.int16)
-    np.add(positive[:, :, 0], positive[:, :, 1], out=totals[1:, 0])
-    np.subtract(totals[1:, 0], pairs[:, :, 0] + pairs[:, :, 1], out=totals[1:, 1])
-    return np.cumsum(totals, axis=0, out=totals)
+    upward = positive[:, :, 0] + positive[:, :, 1]
+    return np.stack([upward, upward - pairs[:, :, 0] - pairs[:, :, 1]], axis=1)
 
 
-def _is_safe(totals: Array, run: int) -> bool:
-    ends = totals[::run]
-    return max((ends[1:] - ends[:-1]).max(initial=0), (totals[-1] - ends[-1]).max(initial=0)) <= LANE_LIMIT
+def _is_safe(loads: Array, run: int) -> bool:
+    count = len(loads) // run
+    whole, rest = loads[: count * run].reshape(count, run, *loads.shape[1:]), loads[count * run :]
+    return max(whole.sum(1, np.int16).max(initial=0), rest.sum(0, np.int16).max(initial=0)) <= LANE_LIMIT
