@@ -11,6 +11,7 @@ from onnx import helper
 
 import passes
 import runtime
+from passes import cache
 from tests.projects import Project, contents, finish, noise, octavo, spawn, tiny_model
 
 ANCHORS = ["infer_shapes", "instrument", "calibrate", "fold_ranges", "insert_scales", "quantize_weights", "codegen"]
@@ -76,7 +77,8 @@ def run(bundle, x):
 
 
 def test_three_lines_make_a_bundle_that_is_close_to_float(project):
-    outcome = project.build("--verbose").succeeded()
+    with cache.bypassed():  # an earlier run's bundle would leave no passes to time
+        outcome = project.build("--verbose").succeeded()
     assert {"model.h", "weights.bin", "Makefile", "quantized.onnx", "report.html"} < contents(project.output).keys()
     assert all(re.search(rf"\d s  {name}\b", outcome.err) for name in ANCHORS)
     x = noise(1, 3, 8, 8, seed=1)
