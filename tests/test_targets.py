@@ -47,6 +47,7 @@ def tour():
         builder.input(name, TensorType.of(array))
     outputs = {function: builder.map(function, *operands) for function, operands in PRIMITIVES.items()}
     outputs["codes"] = builder.emit(Quantize(), "a", 1.0, 0.0)
+    outputs["halves"] = builder.cast("a", "float16")
 
     def codes(x):
         return builder.emit(Quantize(), builder.map("Silu", x), 40.0, 20.0)

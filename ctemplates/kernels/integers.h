@@ -2,7 +2,7 @@
 #ifndef OCTAVO_INTEGERS_H
 #define OCTAVO_INTEGERS_H
 
-#include "kernels/step.h"
+#include "simd/vector.h"
 
 enum { BATCH = 32 };
 #ifdef __clang__
@@ -62,6 +62,24 @@ INLINE uint16_t to_half(float x)
     const uint32_t normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
     const uint32_t finite = magnitude < 113u << 23 ? tiny : normal < 0x7C00 ? normal : 0x7C00;
     return (uint16_t)(magnitude > 0x7F800000 ? 0x7E00 : (bits >> 16 & 0x8000) | finite);
+}
+
+INLINE void vf_store_some_halves(uint16_t *p, vf x, size_t count)
+{
+    uint16_t halves[LANES];
+#ifdef nf_to_halves
+    const vf plain = vf_Where(vf_Equal(x, x), x, vf_splat(__builtin_nanf("")));
+    FOR_PARTS(STORE(nh, halves + i * NATIVE_LANES, nf_to_halves(plain.part[i])))
+#else
+    float lanes[LANES];
+    vf_store(lanes, x);
+    for (size_t lane = 0; lane < LANES; lane++)
+        halves[lane] = to_half(lanes[lane]);
+#endif
+    UNROLLED for (size_t part = 0; part < PARTS; part++)
+        if (count > part * NATIVE_LANES)
+            copy_bytes(p + part * NATIVE_LANES, halves + part * NATIVE_LANES,
+                       size_min(NATIVE_LANES, count - part * NATIVE_LANES) * sizeof *p);
 }
 
 /* Rounds to an odd significand unless it is exact, so that rounding again to a half is still right. */

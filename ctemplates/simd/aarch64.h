@@ -27,6 +27,8 @@ INLINE ni ni_load_codes(const uint8_t *p)
     return (ni)vqtbl1q_u8((uint8x16_t)(nu){LOAD(uint32_t, p)}, spread);
 }
 
+#define nf_to_halves(x) ((nh)vcvt_f16_f32((float32x4_t)(x)))
+
 INLINE vb vf_to_codes(vf x)
 {
     uint16x8_t ints[PARTS];

@@ -1,4 +1,4 @@
-/* x86 with AVX2 and FMA. Every target header defines the names that this one does, but for those of sparse.c. */
+/* x86 with AVX2, FMA and F16C. Every target header defines the names that this one does, but for those of sparse.c. */
 #define NATIVE_BYTES 32
 #include "simd/types.h"
 
@@ -9,6 +9,7 @@
 #define _IMMINTRIN_H_INCLUDED
 #include <avxintrin.h>
 #include <avx2intrin.h>
+#include <f16cintrin.h>
 #include <fmaintrin.h>
 #endif
 
@@ -31,6 +32,8 @@ INLINE nb nb_max(nb a, nb b) { return (nb)_mm256_max_epu8((__m256i)a, (__m256i)b
 
 INLINE ni ni_load_codes(const uint8_t *p) { return (ni)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p)); }
 INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)p)); }
+
+#define nf_to_halves(x) ((nh)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)) /* optional */
 
 /* Rounds to nearest even. No lane is above 255; negative ones and NaN give 0. Here, any lane below 2^31 saturates. */
 #define CODES_SATURATE

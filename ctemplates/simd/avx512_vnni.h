@@ -20,6 +20,8 @@ INLINE nb nb_max(nb a, nb b) { return (nb)_mm512_max_epu8((__m512i)a, (__m512i)b
 INLINE ni ni_load_codes(const uint8_t *p) { return (ni)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p)); }
 INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)p)); }
 
+#define nf_to_halves(x) ((nh)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT))
+
 INLINE vb vf_to_codes(vf x) { return (vb)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(nf_max(x.part[0], nf_splat(0)))); }
 
 INLINE nu pair_add(nu sum, nu x, nu w)

@@ -14,12 +14,12 @@ INLINE int has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == w
 
 INLINE unsigned cpu_features(void)
 {
-    enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28 };   /* leaf 1, ecx */
+    enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28, F16C = 1 << 29 }; /* leaf 1, ecx */
     enum { AVX2 = 1 << 5, VNNI_512 = 1 << 11, VNNI = 1 << 4 };  /* leaf 7: ebx, ecx, and eax of subleaf 1 */
     enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };                /* the registers that the system saves */
     const unsigned f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31; /* leaf 7, ebx */
     unsigned a, b, c, d, state, features = 0;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, FMA | OSXSAVE | AVX))
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, FMA | OSXSAVE | AVX | F16C))
         return 0;
     __asm__ volatile("xgetbv" : "=a"(state), "=d"(d) : "c"(0));
     if (!has_all(state, YMM_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & AVX2))

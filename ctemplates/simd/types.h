@@ -9,12 +9,15 @@
 #include "kernels/step.h"
 
 enum { LANES = 16, NATIVE_LANES = NATIVE_BYTES / 4, PARTS = LANES / NATIVE_LANES };
+/* Where a panel is one register, a tile takes two, so that each broadcast of an input serves two multiplies. */
+enum { TILE_PANELS = PARTS == 1 ? 2 : 1 };
 enum { SHORT_LANES = NATIVE_BYTES < 32 ? NATIVE_BYTES / 2 : LANES };
 
 typedef float nf __attribute__((vector_size(NATIVE_BYTES)));
 typedef int32_t ni __attribute__((vector_size(NATIVE_BYTES)));
 typedef uint32_t nu __attribute__((vector_size(NATIVE_BYTES))); /* for sums that may wrap */
 typedef uint8_t nb __attribute__((vector_size(NATIVE_BYTES)));
+typedef uint16_t nh __attribute__((vector_size(NATIVE_BYTES / 2))); /* float16, as bits */
 typedef int16_t ns __attribute__((vector_size(2 * SHORT_LANES)));
 
 typedef struct { nf part[PARTS]; } vf;

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ir import Graph, Node
 from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, QConv, Softmax
 from ir.tensors import BOOL, CODE, FLOAT
@@ -41,7 +43,7 @@ def is_vector(graph: Graph, node: Node) -> bool:
     """Whether a node is computed in float lanes. Stages of other elementwise nodes work on integers, one by one."""
     dtypes = [graph.types[name].dtype for name in (*node.inputs, node.output)]
     if isinstance(node.op, Cast):
-        return dtypes in ([CODE, FLOAT], [BOOL, FLOAT], [FLOAT, BOOL])
+        return dtypes in ([CODE, FLOAT], [BOOL, FLOAT], [FLOAT, BOOL], [FLOAT, np.float16])
     return FLOAT in dtypes
 
 

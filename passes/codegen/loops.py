@@ -108,6 +108,8 @@ class Loop:
             return f"*({address}) = {value};"
         if access.dtype == FLOAT:
             return f"vf_store_some({address}, {value}, {lanes});"
+        if access.dtype == np.float16:
+            return f"vf_store_some_halves({address}, {value}, {lanes});"
         codes = value if access.dtype == CODE else f"vf_from_bool({value})"
         return f"vb_store_some({address}, vf_to_codes({codes}), {lanes});"
 

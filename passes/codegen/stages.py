@@ -108,7 +108,9 @@ class Stage:
         if isinstance(node.op, Dequantize):
             return f"vf_Mul(vf_Sub({first}, {others[1]}), {others[0]})"
         if isinstance(node.op, Cast):
-            return first if dtype == CODE else f"vf_{'from' if dtype == BOOL else 'to'}_bool({first})"
+            if BOOL not in (dtype, self.step.type(node.output).dtype):  # the load, or the store, converts
+                return first
+            return f"vf_{'from' if dtype == BOOL else 'to'}_bool({first})"
         return f"vf_{node.kind}({', '.join([first, *others])})"
 
     def _quantize(self, node: Node) -> str:

@@ -28,7 +28,7 @@ class Target:
         return self.name.replace("-", "_")
 
 
-_AVX2 = ("-mavx2", "-mfma")
+_AVX2 = ("-mavx2", "-mfma", "-mf16c")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 DOT_PRODUCTS = "-march=armv8.2-a+dotprod"
 # The cycles of avx2 are measured. Those of the VNNI and Arm targets are llvm-mca's (benchmarks/inner_loops.py),

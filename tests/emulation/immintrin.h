@@ -39,6 +39,8 @@ DOT(dpwssd_512, __m512i, int16_t, int16_t)
 #define _mm512_min_ps(a, b) BY_HALVES(__m512, __m256, _mm256_min_ps(F(a), F(b)))
 #define _mm512_max_ps(a, b) BY_HALVES(__m512, __m256, _mm256_max_ps(F(a), F(b)))
 #define _mm512_sqrt_ps(x) BY_HALVES(__m512, __m256, _mm256_sqrt_ps(F(x)))
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(x, mode) BY_HALVES(__m256i, __m128i, _mm256_cvtps_ph(F(x), mode))
 #define _mm512_cvtps_epi32(x) BY_HALVES(__m512i, __m256i, _mm256_cvtps_epi32(F(x)))
 #define _mm512_max_epu8(a, b) BY_HALVES(__m512i, __m256i, _mm256_max_epu8(HALF(__m256i, a), HALF(__m256i, b)))
 
@@ -46,4 +48,6 @@ typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 #define _mm512_cvtepu8_epi32(x) ((__m512i)__builtin_convertvector((sixteen_bytes)(x), __v16si))
 #define _mm512_cvtepi32_epi8(x) ((__m128i)__builtin_convertvector((__v16si)(x), sixteen_bytes))
 
+#if NATIVE_BYTES == 64
 #define __asm__(...) /* no register here could hold what PIN pins */
+#endif
