@@ -138,27 +138,37 @@ static void multiply_patches(const gemm_args *a, vi *sums, matrix x, size_t firs
     p->ahead = rest.ahead;
 }
 
+/* Computes one panel, or two, at some positions. `columns` go from the panel's first to the end of its group. */
+INLINE void multiply_panels(const gemm_args *a, matrix x, span positions, size_t index, size_t taken, span columns)
+{
+    vi sums[TILE_PANELS][CHUNK_ROWS];
+    panel p = panel_of(a, index, positions.end - positions.first, size_min(LANES, columns.end - columns.first));
+    if (taken > 1)
+        p.twin = a->steps * PANEL_STEP_BYTES, p.twin_sums = sizeof *sums, p.ahead += p.twin, p.pace *= 2;
+    for (size_t row = positions.first; row < positions.end; row += CHUNK_ROWS, x.data += CHUNK_ROWS * x.stride) {
+        const size_t rows = size_min(CHUNK_ROWS, positions.end - row);
+        multiply_patches(a, *sums, x, row, rows, &p);
+        for (size_t k = 0, column = columns.first; k < taken; k++, column += LANES)
+            run_stage(&a->finish, (block){row, rows, column, size_min(LANES, columns.end - column), sums[k], NULL});
+    }
+}
+
 void KERNEL(gemm)(const gemm_args *a, const worker *self)
 {
     const size_t positions = a->input.images * a->input.y.positions * a->input.x.positions;
     const size_t group_panels = ceil_div(a->group_outputs, LANES);
     const region mine = KERNEL(share_grid)(self, positions, 2, 2, a->groups * group_panels);
-    vi sums[CHUNK_ROWS];
     for (size_t first = mine.rows.first; first < mine.rows.end;) {
         const size_t left = mine.rows.end - first; /* even blocks, so that none streams the weights for a few rows */
         const size_t count = size_min(left, round_up(even_piece(left, a->block_rows), CODE_ROWS));
         for (size_t index = mine.panels.first; index < mine.panels.end;) {
             const size_t group = index / group_panels, end = size_min(mine.panels.end, (group + 1) * group_panels);
             const matrix x = KERNEL(gather_patches)(a, group, first, count, self->scratch);
-            for (; index < end; index++) {
-                const size_t column = (index - group * group_panels) * LANES;
-                panel p = panel_of(a, index, count, size_min(LANES, a->group_outputs - column));
-                for (size_t row = 0; row < count; row += CHUNK_ROWS) {
-                    const size_t rows = size_min(CHUNK_ROWS, count - row);
-                    multiply_patches(a, sums, (matrix){x.data + row * x.stride, x.stride}, first + row, rows, &p);
-                    run_stage(&a->finish,
-                              (block){first + row, rows, group * a->group_outputs + column, p.columns, sums, NULL});
-                }
+            for (size_t taken; index < end; index += taken) {
+                taken = size_min(TILE_PANELS, end - index);
+                multiply_panels(a, x, (span){first, first + count}, index, taken,
+                                (span){group * a->group_outputs + (index - group * group_panels) * LANES,
+                                       (group + 1) * a->group_outputs});
             }
         }
         first += count;

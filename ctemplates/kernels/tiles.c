@@ -16,38 +16,46 @@ INLINE const uint8_t *lower_row(matrix x, size_t r)
     return lower + (r - UPPER_ROWS) * x.stride;
 }
 
-/* A tile is `rows` by `parts` registers of sums. `statement` sees the one in row r, register i, and its place `at`. */
+/* A tile is `rows` by `parts` registers of sums: half of a panel, a panel, or a panel and its twin. */
+enum { TILE_PARTS = TILE_PANELS * PARTS };
+#define FOR_TILE_PARTS(...) UNROLLED for (size_t i = 0; i < parts; i++) { __VA_ARGS__; }
+#define PART_BYTES(spacing) (i / PARTS * (spacing) + i % PARTS * NATIVE_BYTES)
+#define START (p->offsets ? LOAD(nu, p->offsets + i * NATIVE_LANES) : (nu){0})
+
+/* `statement` sees the sums in row r, register i, and their place `at`. */
 #define FOR_SUMS(statement)                                                                              \
     UNROLLED for (size_t r = 0; r < rows; r++) {                                                         \
-        FOR_PARTS(uint8_t *const at = sums + r * stride + i * NATIVE_BYTES; (void)at; if (i < parts) statement) \
+        FOR_TILE_PARTS(uint8_t *const at = sums + r * stride + PART_BYTES(p->twin_sums); (void)at; statement) \
     }
 
 /* One step: `statement` also sees row r's four bytes as `a`, and register i of the weights as `b`. */
 #define TILE_STEP(statement)                                                                             \
     do {                                                                                                 \
-        const vi weights = vi_load(w);                                                                   \
+        nu weights[TILE_PARTS];                                                                          \
+        FOR_TILE_PARTS(weights[i] = LOAD(nu, w + PART_BYTES(p->twin)))                                   \
         __builtin_prefetch((const void *)p->ahead, 0, 2);                                                \
         UNROLLED for (size_t r = 0; r < rows; r++) {                                                     \
             const nu a = nu_splat(LOAD(uint32_t, ROW(r)));                                               \
-            FOR_PARTS(const nu b = weights.part[i]; if (i < parts) statement)                            \
+            FOR_TILE_PARTS(const nu b = weights[i]; statement)                                           \
         }                                                                                                \
         x.data += STEP_BYTES, w += PANEL_STEP_BYTES, p->ahead += p->pace;                                \
     } while (0)
 
 /* The weights keep each run within what `run_sum` holds, so the total is exact for every input. The 32-bit sums
  * stay in memory, since the runs fill the registers; but a single row would wait for each of its stores. */
-INLINE void code_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void code_tile(const size_t rows, const size_t parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES;
     const uint8_t *stop = w + p->run * PANEL_STEP_BYTES, *const first_stop = stop;
-    vi total = rows == 1 && p->offsets ? vi_load(p->offsets) : (vi){{{0}}};
+    nu total[TILE_PARTS];
+    FOR_TILE_PARTS(total[i] = rows == 1 ? START : (nu){0})
     for (;;) {
-        run_sum run[CODE_ROWS][PARTS];
+        run_sum run[CODE_ROWS][TILE_PARTS];
         TILE_STEP(run[r][i] = run_start(a, b));
         while (w != stop)
             TILE_STEP(run[r][i] = run_add(run[r][i], a, b));
         if (rows == 1)
-            FOR_SUMS(STORE(nu, at, total.part[i] += run_total(run[r][i])))
+            FOR_SUMS(STORE(nu, at, total[i] += run_total(run[r][i])))
         else if (w != first_stop)
             FOR_SUMS(STORE(nu, at, LOAD(nu, at) + run_total(run[r][i])))
         else if (p->offsets)
@@ -60,12 +68,11 @@ INLINE void code_tile(const size_t rows, const int parts, uint8_t *sums, size_t 
     }
 }
 
-INLINE void pair_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void pair_tile(const size_t rows, const size_t parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES;
-    const vi start = p->offsets ? vi_load(p->offsets) : (vi){{{0}}};
-    nu total[PAIR_ROWS][PARTS];
-    FOR_SUMS(total[r][i] = start.part[i])
+    nu total[PAIR_ROWS][TILE_PARTS];
+    FOR_SUMS(total[r][i] = START)
     do
         TILE_STEP(total[r][i] = pair_add(total[r][i], a, b));
     while (w != end);
@@ -73,10 +80,10 @@ INLINE void pair_tile(const size_t rows, const int parts, uint8_t *sums, size_t 
 }
 
 /* Each sum is one chain of fused multiply-adds, in the order of the weights, whatever the tile's size. */
-INLINE void float_tile(const size_t rows, const int parts, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void float_tile(const size_t rows, const size_t parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES;
-    nf total[FLOAT_ROWS][PARTS];
+    nf total[FLOAT_ROWS][TILE_PARTS];
     FOR_SUMS(total[r][i] = nf_splat(0))
     while (w != end)
         TILE_STEP(total[r][i] = float_add(total[r][i], (nf)a, (nf)b));
@@ -103,6 +110,14 @@ INLINE void float_tile(const size_t rows, const int parts, uint8_t *sums, size_t
         p->ahead = own.ahead;                                                                            \
     } while (0)
 
+#define MULTIPLY_PANELS(tile, full)                                                                      \
+    do {                                                                                                 \
+        if (TILE_PANELS > 1 && p->twin)                                                                  \
+            MULTIPLY(tile, full, TILE_PARTS);                                                            \
+        else                                                                                             \
+            MULTIPLY(tile, full, PARTS);                                                                 \
+    } while (0)
+
 /* Its sums are always dense, which frees registers. */
 void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
@@ -110,15 +125,15 @@ void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, pa
     if (PARTS > 1 && p->columns <= LANES / 2)
         MULTIPLY(code_tile, CODE_ROWS, PARTS / 2);
     else
-        MULTIPLY(code_tile, CODE_ROWS, PARTS);
+        MULTIPLY_PANELS(code_tile, CODE_ROWS);
 }
 
 void KERNEL(multiply_pairs)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
-    MULTIPLY(pair_tile, PAIR_ROWS, PARTS);
+    MULTIPLY_PANELS(pair_tile, PAIR_ROWS);
 }
 
 void KERNEL(multiply_floats)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
-    MULTIPLY(float_tile, FLOAT_ROWS, PARTS);
+    MULTIPLY_PANELS(float_tile, FLOAT_ROWS);
 }

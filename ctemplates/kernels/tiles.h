@@ -18,6 +18,7 @@ typedef struct {
     const int32_t *offsets; /* for codes: what each column's sum starts from, or NULL */
     uintptr_t ahead;        /* the weights that come next, to be prefetched... */
     size_t pace;            /* ...at this many bytes for each step of each tile */
+    size_t twin, twin_sums; /* if TILE_PANELS is 2: the bytes to a second panel, or 0, and to its sums */
 } panel;
 
 typedef struct {

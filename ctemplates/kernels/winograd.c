@@ -161,6 +161,7 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
     /* The odd strides spread the points over the sets of the cache. */
     const size_t steps = a->offsets ? a->channels / 2 : a->channels, point_bytes = steps * PANEL_STEP_BYTES;
     const size_t row_bytes = steps * STEP_BYTES, plane_bytes = round_up(a->block_tiles * row_bytes, 128) + 64;
+    const size_t panel_sums = a->block_tiles * (POINTS + 1);
     multiplier *const multiply = a->offsets ? KERNEL(multiply_pairs) : KERNEL(multiply_floats);
     uint8_t *const planes = self->scratch;
     vi *const sums = (vi *)(planes + POINTS * plane_bytes);
@@ -173,15 +174,19 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
         /* Only a tile's fourth row needs the last row of points, and the map's last tiles may have none. */
         const size_t low = a->input.y.positions % OUT ? tiles - ceil_div(a->input.x.positions, OUT) : tiles;
         const size_t tall = size_min(count, size_max(low, first) - first);
-        for (size_t index = mine.panels.first; index < mine.panels.end; index++) {
+        for (size_t index = mine.panels.first, taken; index < mine.panels.end; index += taken) {
+            taken = size_min(TILE_PANELS, mine.panels.end - index);
             panel p = {
                 .weights = a->weights + index * POINTS * point_bytes, .steps = steps, .pace = prefetch_pace(count)};
+            if (taken > 1)
+                p.twin = POINTS * point_bytes, p.twin_sums = panel_sums * sizeof(vi);
             for (size_t point = 0; point < POINTS; point++, p.weights += point_bytes) {
                 p.ahead = (uintptr_t)p.weights + point_bytes;
                 multiply(sums + point, (POINTS + 1) * sizeof(vi), (matrix){planes + point * plane_bytes, row_bytes},
                          point < POINTS - SIDE ? count : tall, &p);
             }
-            write_block(a, (span){first, first + count}, index * LANES, sums);
+            for (size_t k = 0; k < taken; k++)
+                write_block(a, (span){first, first + count}, (index + k) * LANES, sums + k * panel_sums);
         }
         first += count;
     }

@@ -20,7 +20,7 @@ def winograd(step: Step, filters: Filters) -> None:
     layer, channels = filters.layer, filters.depth // 9
     tile_bytes = 36 * channels * (2 if filters.reads_codes else 4)
     block = max(1, layer.winograd_tiles) if layer.winograd_tiles <= TILE_MULTIPLE else BLOCK_TILES
-    step.reserve_scratch(block * (tile_bytes + 37 * 64) + 36 * 192)
+    step.reserve_scratch(block * (tile_bytes + 2 * 37 * 64) + 36 * 192)  # with sums for two panels
     size = filters.panels * PANEL * tile_bytes
     if filters.reads_codes:
         weights, offsets = filters.repacked("winograd_pairs", size, "winograd"), filters.offsets
