@@ -10,7 +10,9 @@ from ir import Builder, Range, TensorType, UserError, interpret, ops, verify
 from passes import Config, Context
 from passes.calibration import Calibrate, FoldRanges, Instrument
 from passes.calibration.correlations import Covariance
+from passes.codegen import lower
 from passes.codegen.runs import longest_safe_run
+from passes.codegen.targets import REFERENCE
 from passes.quantization import Guard, quantize
 from passes.quantization.rounding import round_filters, weight_limit
 from tests.test_calibration import admm
@@ -255,6 +257,33 @@ def test_tokens_of_any_strength_and_their_table():
     assert trial.plan["dense"].precision == "per-row"
     assert max(value.nbytes for value in quantized.constants.values()) == 600 * 32
     assert trial.decibels(quantized) > 33
+
+
+@pytest.mark.parametrize("geometry", [{}, {"strides": (2, 1), "pads": (1, 0, 2, 1), "dilations": (1, 2)}])
+def test_a_window_on_heavy_tails_gets_a_scale_for_each_patch(geometry):
+    def build(b, x):
+        b.begin("window")
+        return b.map("Tanh", b.emit(ops.Conv((2, 3), **geometry), x, weights(64, 2, 3, 16), np.zeros(64)))
+
+    def draw(rng):
+        strength = np.where(rng.random((1, 9, 12, 1)) < 0.02, 300, 1)
+        return {"x": np.float32(rng.standard_normal((1, 9, 12, 16)) * strength)}
+
+    trial = Trial(build, draw)
+    fixed = trial.decibels(trial.quantize(granularity="tensor"))
+    quantized = trial.quantize(runs={"window": 1})
+    assert trial.plan["window"].precision == "per-row"
+    assert trial.decibels(quantized) > fixed + 6
+
+
+def test_a_layer_on_mostly_zeros_is_told_so():
+    def build(b, x):
+        return layer(b, "late", b.map("Relu", b.map("Sub", x, 1.3)), 256, 3)
+
+    trial = Trial(build, lambda rng: {"x": np.float32(rng.standard_normal((1, 7, 7, 128)))})
+    quantized = trial.quantize()
+    assert nodes_of(quantized, "QConv")[0].op.density == pytest.approx(0.1, abs=0.02)
+    assert "sparse int8" in [step.kernel for step in lower(quantized, REFERENCE).steps]
 
 
 def test_every_reader_of_a_large_map_takes_its_codes():

@@ -37,15 +37,19 @@ class Static:
 
 @dataclass(frozen=True, eq=False)
 class PerRow:
-    """x = (code - zero) * size * step + centre, where the size of each row lets it just fill the codes."""
+    """x = (code - zero) * size * step + centre, where the size of each row lets it just fill the codes.
+
+    For a layer with a window, a row is all the pixels that one output reads.
+    """
 
     precision: ClassVar = "per-row"
     steps: Array
     centres: Array
     zero: int  # 0 if no value is below its centre, and otherwise 128
+    taps: int = 1  # the pixels in a row
 
     @classmethod
-    def best(cls, seen: TensorStatistics, floor: float, stakes: Stakes) -> "PerRow":
+    def best(cls, seen: TensorStatistics, floor: float, stakes: Stakes, taps: int = 1) -> "PerRow":
         """From steps that suit the weights to steps that even out the peaks. No value can be below the floor."""
         middles = seen.mean * seen.count / (seen.count + 4)  # a few rows say little about the mean
         candidates, suited = [], stakes.suited_steps()
@@ -54,7 +58,7 @@ class PerRow:
             peaks = stakes.floored(peaks / (peaks.max() or 1) + 1e-6)
             for share in (0, 0.35, 0.7):
                 steps = stakes.floored(peaks**share * (suited / suited.max()) ** (1 - share) + 1e-6)
-                candidates.append(cls(steps / steps.max(), centres, zero))
+                candidates.append(cls(steps / steps.max(), centres, zero, taps))
         return min(
             candidates, key=lambda each: each.noise(seen) @ stakes.inputs + stakes.weight_harm(each.steps).item()
         )
@@ -64,13 +68,15 @@ class PerRow:
         return 255 - self.zero
 
     def density(self, seen: TensorStatistics) -> float:
-        if self.zero:
+        if self.zero or self.taps > 1:
             return 1
         sizes = self._sizes(seen)
         return float(np.mean(sizes > sizes.max(1, keepdims=True) / (2 * self.levels)))
 
     def noise(self, seen: TensorStatistics) -> Array:
-        return np.square(self._sizes(seen).max(1) / self.levels, dtype=np.float64).mean() / 12 * self.steps**2
+        peaks = self._sizes(seen).max(1)
+        peaks = np.max([np.roll(peaks, shift) for shift in range(self.taps)], axis=0)  # as if neighbours were unalike
+        return np.square(peaks / self.levels, dtype=np.float64).mean() / 12 * self.steps**2
 
     def _sizes(self, seen: TensorStatistics) -> Array:
         return np.abs((seen.rows - self.centres.astype(np.float32)) / self.steps.astype(np.float32))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ir import Array, Graph, Node, Range
+from ir import Array, Graph, Node, Range, TensorType
 from ir.dims import highest
+from ir.ops import Conv
 from passes.calibration.balance import Stakes
 from passes.calibration.carry import ANYTHING, carry
 from passes.calibration.layers import by_weight, filters, is_depthwise, is_shared, layers, matching
@@ -26,8 +27,8 @@ TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not 
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
 LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
-ELEMENT_CYCLES = {"other": 0.1, "static": 0.1, "per-row": 0.5}
-ROW_CYCLES = {"static": 0, "per-row": 25}
+ELEMENT_CYCLES = 0.1  # of an elementwise node, such as rounding
+PEAK_CYCLES, ROW_CYCLES = 0.3, 25  # to find a row's scale: for each element, and once
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +102,12 @@ class Options:
         """For the layers that read one tensor, or for one depthwise layer."""
         source, fixed = nodes[0].inputs[0], {node.output: self._fixed(node) for node in nodes}
         free = [node for node in nodes if not fixed[node.output]]
-        ways, kind = [], self._graph.types[source]
+        ways = []
         for encoding in self._encodings(free) if free and not is_depthwise(self._graph, nodes[0]) else ():
             seen = self._statistics.tensors[source]
             noise, density = encoding.noise(seen), round(encoding.density(seen), 2)
             options = fixed | {node.output: self._rounded(node, encoding, noise, density) for node in free}
-            row_cycles = highest(kind.channels) * ELEMENT_CYCLES[encoding.precision] + ROW_CYCLES[encoding.precision]
-            ways.append(Way(encoding, highest(kind.rows) * row_cycles, options))
+            ways.append(Way(encoding, _rounding_cycles(encoding, self._graph.types[source]), options))
         wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
         if is_imposed(self._graph, source, self._statistics) and ways:
             return ways
@@ -132,18 +132,30 @@ class Options:
             return []
         kind, seen = graph.types[source], self._statistics.tensors[source]
         static = Static.of(graph.ranges[source], highest(kind.channels), code_bounds(self._context.config))
-        by_rows = all(self._costs[node.output].op.is_pointwise for node in nodes) and not is_shared(graph, source)
-        if not (by_rows and self._automatic) or is_imposed(graph, source, self._statistics):
+        if not self._automatic or is_imposed(graph, source, self._statistics):
+            return [static]
+        floor = self._limits[source][0].min()
+        if not all(self._costs[node.output].op.is_pointwise for node in nodes):
+            op, sensitivity = self._costs[nodes[0].output].op, self._statistics.sensitivities[nodes[0].output]
+            is_alone = graph.only_consumer(source) and op.groups == 1 and op.kernel != (1, 1)
+            if not is_alone or static.noise(seen) @ sensitivity.inputs < HARMFUL["dense"]:
+                return [static]
+            return [static, PerRow.best(seen, min(floor, 0), self._stakes(nodes), math.prod(op.kernel))]
+        if is_shared(graph, source):
             return [static]
         if seen.count < LEAST_ROWS:
             return []
-        stakes = Stakes.of(graph, nodes, self._statistics, self._settings.narrow_sums)
-        per_row = PerRow.best(seen, self._limits[source][0].min(), stakes)
+        per_row = PerRow.best(seen, floor, self._stakes(nodes))
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
         return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
 
+    def _stakes(self, nodes: list[Node]) -> Stakes:
+        return Stakes.of(self._graph, nodes, self._statistics, self._settings.narrow_sums)
+
     def _rounded(self, node: Node, encoding: Encoding, input_noise: Array, density: float) -> list[Choice]:
         dense = self._costs[node.output]
+        if isinstance(encoding, PerRow):
+            dense = replace(dense, op=Conv(groups=dense.op.groups))
         sparse = replace(dense, density=density)
         costs = sparse if sparse.sparse_cycles(RUNS[-2]) < WORTH_SKIPPING * dense.int8_cycles(RUNS[-2]) else dense
         if self._settings.weights != "auto":
@@ -194,7 +206,14 @@ class Options:
     def _other_cycles(self, node: Node) -> float:
         result = self._graph.types[node.output]
         macs = highest(node.op.macs(result, *self._graph.input_types(node)))
-        return macs / 12 + highest(result.size) * ELEMENT_CYCLES["other"]
+        return macs / 12 + highest(result.size) * ELEMENT_CYCLES
+
+
+def _rounding_cycles(encoding: Encoding, kind: TensorType) -> float:
+    rows, channels = highest(kind.rows), highest(kind.channels)
+    if isinstance(encoding, Static):
+        return rows * channels * ELEMENT_CYCLES
+    return rows * (channels * (PEAK_CYCLES + 2 * ELEMENT_CYCLES * encoding.taps) + ROW_CYCLES)
 
 
 def _instead(wide: Choice, harm: float, costs: Layer) -> Choice:

@@ -1,6 +1,8 @@
 """The pass that rounds activations. Its result still has float weights, and reads the codes through Dequantize."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
@@ -58,6 +60,8 @@ class Inserter:
         rounded = [name for name in node.inputs if node.output in self._readers.get(name, ())]
         if not rounded:
             return None if op is node.op else builder.emit(op, *node.inputs)
+        if isinstance(encoding := self._encodings[rounded[0]], PerRow) and encoding.taps > 1:
+            return _layer_on_patches(builder, node, encoding)
         if isinstance(op, Pool):
             return self._read(builder, node.inputs[0], op)
         return builder.emit(op, *(self._read(builder, name) if name in rounded else name for name in node.inputs))
@@ -125,16 +129,40 @@ def _quantize(builder: Builder, x: str, encoding: Static) -> str:
     return builder.emit(ops.Quantize(), x, _compact(1 / encoding.steps), _compact(encoding.zeros))
 
 
-def _round_by_rows(builder: Builder, x: str, encoding: PerRow) -> str:
+def _layer_on_patches(builder: Builder, node: Node, encoding: PerRow) -> str:
+    """One sum can have only one scale, so each patch is rounded by itself, for a pointwise layer to read."""
+    assert isinstance(op := node.op, ops.Conv)
+    x, weights, bias = node.inputs
+    _, height, width = op.positions(builder.shape(x))
+
+    def taps(padded: str) -> list[str]:
+        starts = (np.multiply(cell, op.dilations).tolist() for cell in np.ndindex(*op.kernel))
+        return [
+            builder.slice(builder.slice(padded, 1, top, height, op.strides[0]), 2, left, width, op.strides[1])
+            for top, left in starts
+        ]
+
+    if any(op.pads):
+        x = builder.emit(ops.Pad((0, *op.pads[:2], 0), (0, *op.pads[2:], 0)), x, 0.0)
+    filters = builder.constants[weights]
+    patches = _round_by_rows(builder, x, encoding, taps)
+    return builder.emit(ops.Conv(), patches, filters.reshape(len(filters), 1, 1, -1), bias)
+
+
+def _round_by_rows(builder: Builder, x: str, encoding: PerRow, taps: Callable[[str], list[str]] = lambda x: [x]) -> str:
     gain, offset = 1 / encoding.steps, -encoding.centres / encoding.steps
     if (affine := builder.producer(x, "Fma")) and all(name in builder.constants for name in affine.inputs[1:]):
         x, own_gain, own_offset = affine.inputs  # as after a LayerNorm
         gain, offset = builder.constants[own_gain] * gain, builder.constants[own_offset] * gain + offset
     evened = builder.map("Fma", x, gain, offset)
-    peak = builder.map("Max", builder.emit(ops.Reduce("peak", builder.types[evened].rank - 1), evened), LEAST_PEAK)
-    codes = builder.emit(ops.Quantize(), evened, builder.map("Div", encoding.levels, peak), float(encoding.zero))
+    last = builder.types[evened].rank - 1
+    peaks = taps(builder.emit(ops.Reduce("peak", last), evened))
+    peak = builder.map("Max", reduce(partial(builder.map, "Max"), peaks), LEAST_PEAK)
+    row_gain = builder.map("Div", encoding.levels, peak)
+    parts = [builder.emit(ops.Quantize(), each, row_gain, float(encoding.zero)) for each in taps(evened)]
+    codes = builder.emit(ops.Concat(last), *parts) if encoding.taps > 1 else parts[0]
     rounded = builder.emit(ops.Dequantize(), codes, builder.map("Mul", peak, 1 / encoding.levels), float(encoding.zero))
-    return builder.map("Fma", rounded, encoding.steps, encoding.centres)
+    return builder.map("Fma", rounded, *(np.tile(each, encoding.taps) for each in (encoding.steps, encoding.centres)))
 
 
 def _compact(per_channel: Array) -> Array:
