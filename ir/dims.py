@@ -86,7 +86,7 @@ class Expr:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        """By interval arithmetic: always safe, sometimes loose."""
+        """By interval arithmetic: always safe, sometimes loose. Stored locks hold sizes made from these, so they stay."""
         low = high = 0
         for atoms, coefficient in self.terms:
             corners = [coefficient]
@@ -113,6 +113,19 @@ def highest(dim: Dim) -> int:
     return dim.bounds[1] if isinstance(dim, Expr) else dim
 
 
+def tight_bounds(dim: Dim) -> tuple[int, int]:
+    """Slower than `lowest` and `highest`, but sees terms cancel, as in n - n // 2 or n % 7."""
+    low, high = lowest(dim), highest(dim)
+    for atoms, coefficient in _terms(dim):
+        match atoms:
+            case [Call("floordiv", dividend, int(divisor)) as quotient] if divisor > 0:
+                # divisor * quotient is the dividend, less a remainder in 0..divisor - 1.
+                above, below = tight_bounds((dim - coefficient * _atom(quotient)) * divisor + coefficient * dividend)
+                lost = coefficient * (divisor - 1)
+                return max(low, ceil_div(above - max(lost, 0), divisor)), min(high, (below - min(lost, 0)) // divisor)
+    return low, high
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
@@ -127,6 +140,11 @@ def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     """a / b rounded up, for a positive b."""
     return (a + b - 1) // b
+
+
+def truncated_div(a: Dim, b: Dim) -> Dim:
+    """a / b rounded towards zero, for a b that is not negative."""
+    return a // b if tight_bounds(a)[0] >= 0 else maximum(a, 0) // b - maximum(-a, 0) // b
 
 
 def minimum(a: Dim, b: Dim) -> Dim:

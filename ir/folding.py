@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ir.dims import Dim, Expr, highest, lowest, maximum, minimum, product
+from ir.dims import Dim, Expr, highest, maximum, minimum, product, tight_bounds, truncated_div
 from ir.ops import Concat, Expand, Gather, Op, Reduce, Reshape, Slice, Transpose
 from ir.tensors import BOOL, INDEX, Array, TensorType
 
@@ -51,7 +51,8 @@ def _is_symbolic(op: Op) -> bool:
 
 
 def _less(a: Dim, b: Dim) -> bool | None:
-    return True if highest(a - b) < 0 else False if lowest(a - b) >= 0 else None
+    low, high = tight_bounds(a - b)
+    return True if high < 0 else False if low >= 0 else None
 
 
 def _equal(a: Dim, b: Dim) -> bool | None:
@@ -59,8 +60,11 @@ def _equal(a: Dim, b: Dim) -> bool | None:
 
 
 def _quotient(a: Dim, b: Dim) -> Dim | None:
-    """Div truncates and dimensions round down, which is the same only where nothing is negative."""
-    return a // b if lowest(a) >= 0 and lowest(b) >= 0 and b != 0 else None
+    return truncated_div(a, b) if tight_bounds(b)[0] >= 0 and b != 0 else None
+
+
+def _remainder(a: Dim, b: Dim) -> Dim | None:
+    return None if (quotient := _quotient(a, b)) is None else a - quotient * b
 
 
 _ON_DIMS: dict[str, Callable[..., Dim | None]] = {
@@ -68,7 +72,7 @@ _ON_DIMS: dict[str, Callable[..., Dim | None]] = {
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
     "Div": _quotient,
-    "Remainder": lambda a, b: None if _quotient(a, b) is None else a % b,
+    "Remainder": _remainder,
     "Neg": lambda a: -a,
     "Abs": lambda a: maximum(a, -a),
     "Min": minimum,

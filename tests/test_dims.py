@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ir import GraphError
-from ir.dims import assumptions, highest, lowest, maximum, minimum, same, symbol, value_of
+from ir.dims import assumptions, highest, lowest, maximum, minimum, same, symbol, tight_bounds, value_of
 
 N, H = symbol("n", 1, 8), symbol("h", 16, 99)
 
@@ -23,7 +23,8 @@ def test_random_expressions_match_integers_and_stay_in_bounds(seed):
         if y == 0 or len(repr(a) + repr(b)) > 200:
             continue
         dim, expected = symbolic(a, b), exact(x, y)
-        assert lowest(dim) <= value_of(dim, sizes) == expected <= highest(dim)
+        low, high = tight_bounds(dim)
+        assert lowest(dim) <= low <= value_of(dim, sizes) == expected <= high <= highest(dim)
         pool.append((dim, expected))
 
 
@@ -32,6 +33,10 @@ def test_equal_sizes_get_one_form():
     assert ((H - 1) // 2 + 1 - 1) // 2 + 1 == (H + 3) // 4
     assert (N + 1) * H // (N + 1) == H
     assert H - H == 0
+
+
+def test_tight_bounds_see_terms_cancel():
+    assert [tight_bounds(dim) for dim in (H % 7, H - H // 2, H // 2 - H // 4 * 2)] == [(0, 6), (8, 50), (0, 1)]
 
 
 def test_same_refuses_the_impossible_and_records_the_doubtful():

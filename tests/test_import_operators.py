@@ -218,6 +218,25 @@ def test_sizes_pass_through_int32_and_floats(size):
     assert "Gather" not in kinds(graph)
 
 
+@pytest.mark.parametrize(
+    "amount",
+    [
+        "half = Div(n, two) even = Mul(half, two) odd = Sub(n, even) pad = Div(odd, two)",  # as a U-Net evens out
+        "gap = Sub(n, seven) pad = Div(gap, two)",
+        "gap = Sub(seven, n) pad = Mod<fmod = 1>(gap, two)",
+        "rest = Mod(n, seven) gap = Sub(seven, rest) pad = Mod(gap, seven)",  # as Swin fills its windows
+        "less = Neg(n) pad = Mod(less, seven)",
+        "half = Div(n, two) rest = Sub(n, half) unset = Equal(rest, none) pad = Where(unset, two, rest)",
+        "gap = Sub(n, seven) real = Cast<to = 1>(gap) share = Mul(real, quarter) pad = Cast<to = 7>(share)",
+    ],
+)
+def test_sizes_may_be_negative_on_the_way(amount):
+    body = f"n = Shape(x) {amount} pads = Concat<axis = 0>(two, pad) y = Pad(x, pads)"
+    model = parse(f"(float[n] x) => (float[m] y) {{ {body} }}", two=[2], seven=[7], none=[-1], quarter=np.float32(0.25))
+    for size in (4, 7, 10, 29):
+        assert_matches(model, {"x": normal(size)}, {"x": [(4, 40)]})
+
+
 def test_scales_may_be_a_quotient_of_shapes():
     text = """(float[1, 1, h, w] x, float[1, 1, p, q] like) => (float[1, 1, p, q] y) {
         a = Shape(x) b = Shape(like) old = Cast<to = 1>(a) new = Cast<to = 1>(b)

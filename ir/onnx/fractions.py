@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir import folding
-from ir.dims import Dim, ceil_div, lowest
+from ir.dims import Dim, ceil_div, tight_bounds, truncated_div
 from ir.ops import Cast, Op
 from ir.tensors import FLOAT, INDEX, Array, TensorType
 
@@ -48,21 +48,21 @@ def _ratio(x: Ratio | Dim | float) -> Ratio | None:
     return Ratio(*x.as_integer_ratio()) if (x * _LARGEST_DENOMINATOR).is_integer() else None
 
 
-def _truncate(x: Ratio | Dim) -> Dim | None:
+def _truncate(x: Ratio | Dim) -> Dim:
     if not isinstance(x, Ratio):
         return x
-    return x.top // x.bottom if x.bottom == 1 or lowest(x.top) >= 0 else None
+    return x.top if x.bottom == 1 else truncated_div(x.top, x.bottom)
 
 
 def _truth(x: Ratio | Dim) -> bool | None:
-    return True if lowest(x.top if isinstance(x, Ratio) else x) > 0 else None
+    return True if tight_bounds(x.top if isinstance(x, Ratio) else x)[0] > 0 else None
 
 
 _ON_RATIOS: dict[str, Callable[..., Ratio | None]] = {
     "Add": lambda a, b: Ratio(a.top * b.bottom + b.top * a.bottom, a.bottom * b.bottom),
     "Sub": lambda a, b: Ratio(a.top * b.bottom - b.top * a.bottom, a.bottom * b.bottom),
     "Mul": lambda a, b: Ratio(a.top * b.top, a.bottom * b.bottom),
-    "Div": lambda a, b: Ratio(a.top * b.bottom, a.bottom * b.top) if lowest(b.top) > 0 else None,
+    "Div": lambda a, b: Ratio(a.top * b.bottom, a.bottom * b.top) if tight_bounds(b.top)[0] > 0 else None,
     "Floor": lambda a: Ratio(a.top // a.bottom),
     "Ceil": lambda a: Ratio(ceil_div(a.top, a.bottom)),
 }

@@ -68,7 +68,9 @@ class Site:
         if not isinstance(x, Value):
             return list(map(int, x))
         if (known := x.cast(INDEX).known) is None:
-            raise self.error(f"{what} depends on the values in {x.name!r}, which only a run gives", _MAKE_CONSTANT)
+            raise self.error(
+                f"{what} cannot come from the values in {x.name!r}, which only a run gives", _MAKE_CONSTANT
+            )
         return [each if isinstance(each, Expr) else int(each) for each in known.flat]
 
     def integers(self, x: Value | Sequence[int], what: str = "the axes") -> list[int]:

@@ -10,7 +10,7 @@ from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
-from ir.tensors import FLOAT
+from ir.tensors import FLOAT, INDEX
 
 _TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 _UNARY = ("Abs", "Ceil", "Exp", "Floor", "Neg", "Not", "Round", "Sqrt", *_TRIGONOMETRIC)
@@ -84,6 +84,8 @@ def power(site: Site, x: Value, y: Value) -> Value:
 
 @importer("Mod")
 def modulo(site: Site, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if not fmod and a.dtype == INDEX and a.constant is None and a.known is not None and b.known is not None:
+        return site.value(a.known % b.known.astype(object), INDEX)  # sizes, whose remainder has the divisor's sign too
     rest = a.map("Fmod" if a.dtype == FLOAT else "Remainder", b)
     if fmod or a.dtype.kind == "u":
         return rest
