@@ -2,7 +2,8 @@
 
     python -m benchmarks.methods DATA WORK [PHOTOS] [MODEL...]
 
-The figures are the logits' signal-to-noise ratio against the float build, in dB.
+The figures are the logits' signal-to-noise ratio against the float build, in dB. JPEG files in WORK/other-photos are
+scored too, as photos from another source.
 """
 
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.models import SELECTIONS, Places
 from benchmarks.parts import score
@@ -37,8 +38,16 @@ MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225
 
 def altered(feed: Feed, enhancer: Any, factor: float) -> Feed:
     pixels = np.rint((feed["input"][0].transpose(1, 2, 0) * DEVIATION + MEAN) * 255).astype(np.uint8)
-    changed = np.asarray(enhancer(Image.fromarray(pixels)).enhance(factor))
-    return {"input": ((changed / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None].astype(np.float32)}
+    return as_feed(enhancer(Image.fromarray(pixels)).enhance(factor))
+
+
+def as_feed(picture: Image.Image) -> Feed:
+    return {"input": ((np.asarray(picture) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None].astype(np.float32)}
+
+
+def other_photos(work: Path) -> list[Feed]:
+    files = sorted((work / "other-photos").glob("*.jpg"))
+    return [as_feed(ImageOps.fit(Image.open(file).convert("RGB"), (224, 224))) for file in files]
 
 
 def logits(graph: Graph, feeds: Sequence[Feed]) -> list[Array]:
@@ -70,9 +79,10 @@ def column(bench: Workbench, photos: int) -> Iterator[tuple[str, float]]:
 
     context = calibrated(graph, samples, "kl")  # whose statistics serve every method
     yield "default", decibels(default := quantized(graph, context))
-    for name, change in CHANGES.items():
-        others = [altered(feed, *change) for feed in feeds]
-        yield f"default, {name} photos", score(logits(graph, others), logits(default, others), None)["db"]
+    variants = {f"{name} photos": [altered(feed, *change) for feed in feeds] for name, change in CHANGES.items()}
+    for name, others in (variants | {"photos from another source": other_photos(bench.places.work)}).items():
+        if others:
+            yield f"default, {name}", score(logits(graph, others), logits(default, others), None)["db"]
     for count in (32, 8, 1):
         yield f"default, {count} of the samples", decibels(quantized(graph, calibrated(graph, samples[:count])))
     for method in METHODS:
