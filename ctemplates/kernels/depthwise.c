@@ -84,15 +84,18 @@ static void convolve(const depthwise_args *a, const task *t, const float **rows)
             made += count, free_slot += count;
             free_slot -= free_slot >= t->slots ? t->slots : 0;
         }
+        size_t count = 0, end = 0; /* of the kernel's rows that meet the picture; the others would add only zeros */
         for (size_t ky = 0; ky < down->kernel; ky++) {
             const size_t row = y * down->stride + ky * down->dilation - down->before, age = made - row;
-            rows[ky] = row >= down->size ? NULL : slot(a, t, free_slot - age + (age > free_slot ? t->slots : 0));
+            if (row < down->size)
+                rows[count++] = slot(a, t, free_slot - age + (age > free_slot ? t->slots : 0)), end = ky + 1;
         }
-        a->row(t->sums + waiting * LANES, rows, weights, width, t->columns);
+        a->row(t->sums + waiting * LANES, rows, count, weights + (end - count) * a->input.x.kernel * LANES, width,
+               t->columns);
         waiting += width;
         if (waiting + width > a->batch_pixels || y + 1 == t->outputs.end) {
-            const size_t end = (t->image * down->positions + y + 1) * width;
-            run_stage(&a->finish, (block){end - waiting, waiting, t->column, t->columns, t->sums, NULL});
+            const size_t done = (t->image * down->positions + y + 1) * width;
+            run_stage(&a->finish, (block){done - waiting, waiting, t->column, t->columns, t->sums, NULL});
             waiting = 0;
         }
     }

@@ -8,8 +8,9 @@
 
 #include "kernels/gemm.h"
 
-/* Computes whole tiles of one output row, from the padded input row for each row of the kernel; NULL is padding. */
-typedef void depthwise_row(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns);
+/* Computes whole tiles of one output row, from a padded input row for each of `count` rows of the kernel. */
+typedef void depthwise_row(float *sums, const float *const *rows, size_t count, const float *weights, size_t width,
+                           size_t columns);
 
 typedef struct {
     feature_map input; /* with `padding` only if it is codes */

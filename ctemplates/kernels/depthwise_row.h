@@ -4,15 +4,12 @@
 
 #include "simd/vector.h"
 
-enum { WIDEST_TILE = 16, UNROLLED_TAPS = 9 };
+enum { WIDEST_TILE = 16 };
 
 /* Neighbouring outputs share their loads of the inputs. Each sum gets its taps in order. */
-INLINE void add_kernel_row(nf *total, const float *row, size_t start, const float *taps, const size_t kernel_width,
+INLINE void add_kernel_row(nf *total, const float *in, const float *taps, const size_t kernel_width,
                            const size_t stride, const size_t dilation, const size_t tile)
 {
-    if (!row)
-        return;
-    const float *in = row + start;
     OPAQUE(in);
     UNROLLED for (size_t kx = 0; kx < kernel_width; kx++) {
         const nf weight = LOAD(nf, taps + kx * LANES);
@@ -21,8 +18,8 @@ INLINE void add_kernel_row(nf *total, const float *row, size_t start, const floa
     }
 }
 
-INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns,
-                            const size_t kernel_height, const size_t kernel_width, const size_t stride,
+INLINE void depthwise_tiles(float *sums, const float *const *rows, size_t count, const float *weights, size_t width,
+                            size_t columns, const size_t kernel_width, const size_t stride,
                             const size_t dilation, const size_t tile)
 {
     for (size_t lane = 0; lane < columns; lane += NATIVE_LANES)
@@ -34,13 +31,8 @@ INLINE void depthwise_tiles(float *sums, const float *const *rows, const float *
             OPAQUE(out);
             nf total[WIDEST_TILE];
             UNROLLED for (size_t t = 0; t < tile; t++) total[t] = nf_splat(0);
-#define ADD_ROW \
-    add_kernel_row(total, rows[ky], start, taps + ky * kernel_width * LANES, kernel_width, stride, dilation, tile)
-            if (kernel_height * kernel_width <= UNROLLED_TAPS) {
-                UNROLLED for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
-            } else {
-                for (size_t ky = 0; ky < kernel_height; ky++) ADD_ROW;
-            }
+            for (size_t ky = 0; ky < count; ky++, taps += kernel_width * LANES)
+                add_kernel_row(total, rows[ky] + start, taps, kernel_width, stride, dilation, tile);
             UNROLLED for (size_t t = 0; t < tile; t++) STORE(nf, out + t * LANES, total[t]);
         }
 }

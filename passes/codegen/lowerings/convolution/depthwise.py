@@ -33,10 +33,10 @@ def depthwise(step: Step, filters: Filters) -> None:
     band = max(16 * reach[0] // op.strides[0], FAR_BYTES // max(1, band_bytes), 1)
     patches = product.scratch_bytes(min(height, band * op.strides[0] + reach[0]) * width) if product else 0
     step.reserve_scratch(((reach[0] + strip) * row_pixels + sum_pixels) * 64 + aligned(8 * op.kernel[0]) + patches)
-    shape = ", ".join(map(str, (*op.kernel, op.strides[1], op.dilations[1], tile)))
+    shape = ", ".join(map(str, (op.kernel[1], op.strides[1], op.dilations[1], tile)))
     row = (
-        "void NAME(float *sums, const float *const *rows, const float *weights, size_t width, size_t columns)\n"
-        f"{{\n    depthwise_tiles(sums, rows, weights, width, columns, {shape});\n}}\n"
+        "void NAME(float *sums, const float *const *rows, size_t count, const float *weights, size_t width,\n"
+        f"    size_t columns)\n{{\n    depthwise_tiles(sums, rows, count, weights, width, columns, {shape});\n}}\n"
     )
     step.call(
         "depthwise",
