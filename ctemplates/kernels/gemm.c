@@ -52,6 +52,21 @@ INLINE span positions_inside(const sweep *s, size_t first, size_t last, span wit
     return start < end ? (span){start, end} : (span){within.first, within.first};
 }
 
+/* Copies `count` neighbouring pixels of a row, from `column` on, where some are beyond its ends. */
+INLINE void gather_edge(uint8_t *to, const uint8_t *pixels, const uint8_t *padding, size_t tap, size_t stride,
+                        size_t width, size_t column, size_t count)
+{
+    for (; count; count--, column++, to += tap) {
+        const uint8_t *const from = column < width ? pixels + column * stride : padding;
+        if (tap == 3) /* a picture, whose wide first layer has many such pixels */
+            copy_bytes(to, from, 3);
+        else if (tap < sizeof(vb))
+            copy_few(to, from, tap, sizeof(vb));
+        else
+            copy_bytes(to, from, tap);
+    }
+}
+
 /* The patches for some positions in one row of one image. */
 static void gather_row(const gemm_args *a, size_t group, size_t image, size_t y, span xs, uint8_t *to, size_t stride)
 {
@@ -78,15 +93,9 @@ static void gather_row(const gemm_args *a, size_t group, size_t image, size_t y,
             for (size_t x = xs.first; x < xs.end; x++) {
                 if (x == inside.first && (x = inside.end) == xs.end)
                     break;
-                for (size_t k = 0; k < joined; k++) {
-                    const size_t column = x * across->stride + (kx + k) * across->dilation - across->before;
-                    const int real = row < in->y.size && column < across->size;
-                    const uint8_t *from = real ? pixels + column * in->stride + group * tap : padding;
-                    if (tap < sizeof(vb))
-                        copy_few(to + (x - xs.first) * stride + k * tap, from, tap, sizeof(vb));
-                    else
-                        copy_bytes(to + (x - xs.first) * stride + k * tap, from, tap);
-                }
+                const size_t column = x * across->stride + kx * across->dilation - across->before;
+                gather_edge(to + (x - xs.first) * stride, pixels + group * tap, padding, tap, in->stride,
+                            row < in->y.size ? across->size : 0, column, joined);
             }
         }
     }
