@@ -86,7 +86,7 @@ class Expr:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        """By interval arithmetic: always safe, sometimes loose. Stored locks hold sizes made from these, so they stay."""
+        """By interval arithmetic: safe, but loose. Stored locks hold sizes made from these, so they must stay."""
         low = high = 0
         for atoms, coefficient in self.terms:
             corners = [coefficient]
@@ -148,11 +148,18 @@ def truncated_div(a: Dim, b: Dim) -> Dim:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return a if highest(a - b) <= 0 else b if lowest(a - b) >= 0 else _atom(Call("min", *sorted((a, b), key=repr)))
+    low, high = tight_bounds(a - b)
+    return a if high <= 0 else b if low >= 0 else undecided("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return b if highest(a - b) <= 0 else a if lowest(a - b) >= 0 else _atom(Call("max", *sorted((a, b), key=repr)))
+    low, high = tight_bounds(a - b)
+    return b if high <= 0 else a if low >= 0 else undecided("max", a, b)
+
+
+def undecided(function: str, a: Dim, b: Dim) -> Dim:
+    """The `min` or `max` of two dimensions, left to the run."""
+    return _atom(Call(function, *sorted((a, b), key=repr)))
 
 
 def value_of(dim: Dim, sizes: Mapping[str, int]) -> int:

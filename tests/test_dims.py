@@ -6,7 +6,8 @@ import random
 import pytest
 
 from ir import GraphError
-from ir.dims import assumptions, highest, lowest, maximum, minimum, same, symbol, tight_bounds, value_of
+from ir.dims import assumptions, highest, lowest, maximum, minimum, same, symbol, tight_bounds, undecided, value_of
+from ir.onnx.export.attributes import decode, encode
 
 N, H = symbol("n", 1, 8), symbol("h", 16, 99)
 
@@ -37,6 +38,11 @@ def test_equal_sizes_get_one_form():
 
 def test_tight_bounds_see_terms_cancel():
     assert [tight_bounds(dim) for dim in (H % 7, H - H // 2, H // 2 - H // 4 * 2)] == [(0, 6), (8, 50), (0, 1)]
+
+
+def test_a_stored_size_keeps_its_bounds():
+    stored = undecided("max", 0, H % 7)
+    assert decode(encode(stored)) == stored != maximum(0, H % 7)
 
 
 def test_same_refuses_the_impossible_and_records_the_doubtful():

@@ -237,6 +237,16 @@ def test_sizes_may_be_negative_on_the_way(amount):
         assert_matches(model, {"x": normal(size)}, {"x": [(4, 40)]})
 
 
+def test_sizes_stay_short_through_layers_that_pad_to_a_whole_stride():
+    layer = """n# = Shape<start = 2>(x#) less# = Neg(n#) rest# = Mod(less#, two) pads# = Concat<axis = 0>(ends, rest#)
+        whole# = Pad<mode = "reflect">(x#, pads#) size# = Shape<start = 2>(whole#)
+        cut# = Slice(whole#, zero, size#, two) x#_ = MaxPool<kernel_shape = [2], strides = [2]>(cut#)"""
+    body = " ".join(layer.replace("#", "_" * depth) for depth in range(3))
+    model = parse(f"(float[1, 1, n] x) => (float[1, 1, m] x___) {{ {body} }}", ends=[0] * 5, zero=[0], two=[2])
+    graph = assert_matches(model, {"x": normal(1, 1, 37)}, {"x": [1, 1, (32, 99)]})
+    assert repr(graph.types["x___"].shape[2]).count("n") == 1
+
+
 def test_scales_may_be_a_quotient_of_shapes():
     text = """(float[1, 1, h, w] x, float[1, 1, p, q] like) => (float[1, 1, p, q] y) {
         a = Shape(x) b = Shape(like) old = Cast<to = 1>(a) new = Cast<to = 1>(b)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from types import UnionType
 from typing import Any, Unpack, get_args, get_origin, get_type_hints
 
@@ -15,8 +15,8 @@ from ir.ops import Op
 
 FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "floordiv": operator.floordiv,
-    "min": dims.minimum,
-    "max": dims.maximum,
+    "min": partial(dims.undecided, "min"),
+    "max": partial(dims.undecided, "max"),
 }
 _hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
@@ -30,7 +30,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
-    """Dimensions are put together by arithmetic, so they come out in this release's normal form."""
+    """Dimensions come out in normal form, but with the bounds that they had: no `min` or `max` is decided anew."""
     match value:
         case list():
             return tuple(map(decode, value))
