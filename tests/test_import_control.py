@@ -38,7 +38,14 @@ def test_a_branch_that_does_not_fit_fails_only_the_runs_that_take_it():
         interpret(graph, feeds(False))
 
 
-def test_branches_of_different_shapes_are_refused():
+@pytest.mark.parametrize("condition", [True, False])
+@pytest.mark.parametrize("rows", [0, 5])
+def test_branches_may_differ_in_their_number_of_rows(condition, rows):
+    filled = f"shape = Constant<value_ints = [{rows}, 4]>() r = ConstantOfShape(shape)"
+    assert_matches(branching("c", filled, "r = Relu(x)"), feeds(condition))
+
+
+def test_branches_of_other_shapes_are_refused():
     with pytest.raises(UserError, match=r"only the run can tell whether a result is float32\[3, 4\] or"):
         import_model(branching("c", "r = Relu(x)", "r = Transpose(x)"))
 

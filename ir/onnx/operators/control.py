@@ -7,11 +7,12 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from ir import limits
+from ir.dims import maximum
 from ir.errors import require
 from ir.onnx.dtypes import computed_as
 from ir.onnx.registry import importer
 from ir.onnx.site import MismatchError, Site
-from ir.onnx.values import Value, stack, where
+from ir.onnx.values import Value, concat, stack, where
 from ir.tensors import INDEX
 
 _FIX_CONDITION = "Export the model with that decided, or give the sizes that it depends on one value under `shapes`."
@@ -19,7 +20,7 @@ _FIX_CONDITION = "Export the model with that decided, or give the sizes that it 
 
 @importer("If")
 def branch(site: Site, condition: Value, *, then_branch: gs.Graph, else_branch: gs.Graph) -> tuple[Any, ...]:
-    """If only the run knows the condition, both branches are computed, and their outputs must agree in shape."""
+    """If only the run knows the condition, both branches are computed, and must agree in all axes but the first."""
     condition = condition.reshape()
     if condition.constant is not None:
         return tuple(site.run(then_branch if condition.constant else else_branch))
@@ -116,10 +117,15 @@ def _reserve(site: Site, iterations: int, body: gs.Graph) -> None:
 def _choose(site: Site, condition: Value, a: Any, b: Any) -> Any:
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         return [_choose(site, condition, *pair) for pair in zip(a, b)]
-    if not (isinstance(a, Value) and isinstance(b, Value) and a.type == b.type):
-        first, second = (each.type if isinstance(each, Value) else "no tensor" for each in (a, b))
-        raise site.error(f"only the run can tell whether a result is {first} or {second}", _FIX_CONDITION)
-    return where(condition, a, b)
+    if isinstance(a, Value) and isinstance(b, Value):
+        if a.type == b.type:
+            return where(condition, a, b)
+        if a.rank and b.rank and a.type.with_axis(0) == b.type.with_axis(0):  # as when no box was found
+            places = site.iota(maximum(a.shape[0], b.shape[0])) + where(condition, site.value(0), a.shape[0])
+            count = where(condition, site.value(a.shape[0]), b.shape[0])
+            return concat([a, b], 0).take(0, site.trim(places, count))
+    first, second = (each.type if isinstance(each, Value) else "no tensor" for each in (a, b))
+    raise site.error(f"only the run can tell whether a result is {first} or {second}", _FIX_CONDITION)
 
 
 def _only_if(site: Site, condition: Value, x: Value) -> Value:
