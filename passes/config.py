@@ -157,7 +157,7 @@ class Quantization(Section):
     """The largest magnitude of a quantized weight."""
     narrow_sums: bool = True
     """Choose weights that can be summed in 16 bits. `false` gives up AVX2 speed for about 1 dB."""
-    time_per_db: PositiveFloat = 1.5
+    time_per_db: PositiveFloat = 2
     """The percentage of run time that a decibel is worth. More buys accuracy with shorter runs and wider layers."""
     runs: dict[str, Literal[0, 1, 2, 4, 8, 16]] = {}
     """For nodes, by name or pattern: the length of a narrow run in steps of four weights, or 0 for no narrowing."""

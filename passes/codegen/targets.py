@@ -16,8 +16,8 @@ class Target:
     signed: bool = False  # its dot product takes signed codes: CODE_FLIP in its header
     registers: int = 16
     # Cycles for one step (4 bytes of one row, by 16 columns) of each kind of product, and to widen one run's sums.
-    code_cycles: float = 1.31
-    widen_cycles: float = 1.45
+    code_cycles: float = 1.34
+    widen_cycles: float = 1.1
     pair_cycles: float = 1.25
     float_cycles: float = 1.03
     sparse_cycles: float = math.inf  # for two codes by 128 columns, if its header has what sparse.c needs

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ir import Array, Graph, Node, Range, TensorType
-from ir.dims import highest
+from ir.dims import ceil_div, highest
 from ir.ops import Conv
 from passes.calibration.balance import Stakes
 from passes.calibration.carry import ANYTHING, carry
@@ -16,12 +16,14 @@ from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
 from passes.calibration.statistics import Sensitivity
 from passes.codegen.costs import Layer
+from passes.codegen.runs import STEP
 from passes.config import Config, Quantization
 from passes.context import Context
 from passes.quantization.encodings import Encoding, PerRow, Static
 from passes.quantization.rounding import choose_scales, weight_limit
 
-RUNS = (0, 1, 2, 4, 8, 16)
+RUNS = (1, 2, 4, 8, 16)
+MORE_RUNS = (6, 12)  # for filters that are rounded in one block
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
@@ -157,14 +159,12 @@ class Options:
         if isinstance(encoding, PerRow):
             dense = replace(dense, op=Conv(groups=dense.op.groups))
         sparse = replace(dense, density=density)
-        costs = sparse if sparse.sparse_cycles(RUNS[-2]) < WORTH_SKIPPING * dense.int8_cycles(RUNS[-2]) else dense
-        if self._settings.weights != "auto":
-            runs = [0]
-        elif node.name in self._runs:
+        costs = sparse if sparse.sparse_cycles(8) < WORTH_SKIPPING * dense.int8_cycles(8) else dense
+        runs = [0]
+        if self._settings.weights == "auto" and node.name in self._runs:
             runs = [self._runs[node.name]]
-        else:
-            runs = [0] + [run for run in RUNS if costs.int8_cycles(run) < costs.int8_cycles(run // 2)]
-            runs = runs if self._settings.narrow_sums else [0]
+        elif self._settings.weights == "auto" and self._settings.narrow_sums:
+            runs = _useful_runs(costs, self._statistics.correlations[node.output].blocks.count == 1)
         span = self._graph.ranges[node.inputs[0]]
         plain = Choice(node.name, node.inputs[0], encoding.precision, 0, 0, costs.density, input_noise, span=span)
         return [
@@ -207,6 +207,16 @@ class Options:
         result = self._graph.types[node.output]
         macs = highest(node.op.macs(result, *self._graph.input_types(node)))
         return macs / 12 + highest(result.size) * ELEMENT_CYCLES
+
+
+def _useful_runs(costs: Layer, is_one_block: bool) -> list[int]:
+    """Each is quicker than the one before. Runs of even length are the shortest that need so few widenings."""
+    steps, runs = ceil_div(costs.depth, STEP), [0]
+    evened = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS + MORE_RUNS})
+    for run in evened if is_one_block else RUNS:
+        if costs.int8_cycles(run) < costs.int8_cycles(runs[-1]):
+            runs.append(run)
+    return runs
 
 
 def _rounding_cycles(encoding: Encoding, kind: TensorType) -> float:
