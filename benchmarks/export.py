@@ -26,10 +26,10 @@ class Picked(nn.Module):
         return [results[key] for key in self.keys]
 
 
-def pretrained_transformer(task: str, name: str, *keys: str) -> nn.Module:
+def pretrained_transformer(task: str, name: str, *keys: str) -> Picked:
     import transformers
 
-    loader = getattr(transformers, f"AutoModelFor{task}")
+    loader = getattr(transformers, f"AutoModelFor{task}" if task else "AutoModel")
     return Picked(loader.from_pretrained(name, attn_implementation="eager"), *keys)
 
 
@@ -40,6 +40,7 @@ def untrained(architecture: str, shape: list[int]) -> nn.Module:
     options = {
         "convnext_tiny": {"layer_scale": 0.2},
         "googlenet": {"aux_logits": False, "init_weights": False},
+        "inception_v3": {"aux_logits": False, "init_weights": False},
         "lraspp_mobilenet_v3_large": {"weights_backbone": None},
     }
     model = torchvision.models.get_model(architecture, **options.get(architecture, {}))
@@ -71,6 +72,9 @@ def build(family: str, architecture: str, shape: list[int]) -> tuple[nn.Module, 
             return timm.create_model(architecture, pretrained=True), picture
         case "image-classifier":
             return pretrained_transformer("ImageClassification", architecture, "logits"), picture
+        case "encoder":
+            whole = pretrained_transformer("", architecture).model
+            return Picked(whole.encoder if whole.config.is_encoder_decoder else whole, "last_hidden_state"), picture
         case "detector":
             return pretrained_transformer("ObjectDetection", architecture, "logits", "pred_boxes"), picture
         case "text-classifier":

@@ -85,10 +85,18 @@ def for_timing(name: str, origin: Origin, source: Source, *, transformer: bool =
     return Model(name, origin, source, transformer, calibration=8, validation=8)
 
 
-def pictured(name: str, family: str, architecture: str, height: int = 224, width: int = 224, batch: int = 1) -> Model:
+def pictured(
+    name: str,
+    family: str,
+    architecture: str,
+    height: int = 224,
+    width: int = 224,
+    batch: int = 1,
+    transformer: bool = False,
+) -> Model:
     origin = exported(family, architecture, batch, 3, height, width)
     photos = Photos(height=height, width=width, batch=batch, stretch=True)
-    return for_timing(name, origin, photos, transformer=family == "detector")
+    return for_timing(name, origin, photos, transformer=transformer)
 
 
 def ocr(name: str, height: int, width: int) -> Model:
@@ -132,6 +140,18 @@ UNTUNED = [
     pictured("resnet34_batch8", "torchvision", "resnet34", 160, 160, batch=8),
     pictured("segmentation", "torchvision", "lraspp_mobilenet_v3_large", 321, 321),
     pictured("super_resolution", "super-resolution", "3", 135, 181),
+    pictured("vgg11", "torchvision", "vgg11_bn"),
+    pictured("resnext50", "torchvision", "resnext50_32x4d"),
+    pictured("inception_v3", "torchvision", "inception_v3", 299, 299),
+    pictured("efficientnet_v2_s", "torchvision", "efficientnet_v2_s", 300, 300),
+    pictured("swin_t", "torchvision", "swin_t", transformer=True),
+    pictured("dinov2", "encoder", "facebook/dinov2-small", transformer=True),
+    for_timing(
+        "whisper",
+        exported("encoder", "openai/whisper-tiny", 1, 80, 3000),
+        Noise("input", (1, 80, 3000), -1, 1),
+        transformer=True,
+    ),
     ocr("ocr_detection", 480, 640),
     ocr("ocr_direction", 48, 192),
     ocr("ocr_recognition", 48, 320),
@@ -142,7 +162,7 @@ UNTUNED = [
         Noise("serving_default_input_2:0", (1, 43844, 1), -0.5, 0.5),
     ),
     for_timing("fastestdet", fastest_det, Photos("input.1", 352, 352, stretch=True, bgr=True, mean=(0,), std=(1,))),
-    pictured("detr", "detector", "facebook/detr-resnet-50", 512, 512),
+    pictured("detr", "detector", "facebook/detr-resnet-50", 512, 512, transformer=True),
     Model(
         "minilm",
         published("minilm"),
