@@ -30,6 +30,15 @@ typedef struct {
 typedef void multiplier(void *sums, size_t stride, matrix x, size_t rows, panel *);
 multiplier KERNEL(multiply_codes), KERNEL(multiply_pairs), KERNEL(multiply_floats);
 
+/* Floats by a panel that has just been packed, and so is in cache. Strides are in floats. */
+INLINE void multiply_packed(float *sums, size_t sums_stride, const float *x, size_t x_stride, size_t rows,
+                            const float *packed, size_t depth)
+{
+    panel p = {.weights = (const uint8_t *)packed, .steps = depth, .ahead = (uintptr_t)packed};
+    KERNEL(multiply_floats)(sums, sums_stride * sizeof(float), (matrix){(const uint8_t *)x, x_stride * sizeof(float)},
+                            rows, &p);
+}
+
 /* The pace at which a panel's products over this many rows fetch the next panel. */
 INLINE size_t prefetch_pace(size_t rows) { return size_min(PANEL_STEP_BYTES, ceil_div(6 * PANEL_STEP_BYTES, rows)); }
 

@@ -49,7 +49,7 @@ INLINE uint32_t nb_nonzero_bits(nb x) { return ~(uint32_t)_mm256_movemask_epi8((
 /* Two registers of int16 as one of int8, in the order in which add_two_channels takes them apart. */
 INLINE nb nb_narrow(nu low, nu high) { return (nb)_mm256_packs_epi16((__m256i)low, (__m256i)high); }
 
-/* Each int16 of sums[0] and sums[1] gains one code times a weight from `first`, and the other times one from `second`. */
+/* Each int16 of sums[0] and sums[1] gains one code times a weight of `first`, and the other times one of `second`. */
 INLINE void add_two_channels(nu *sums, nu codes, nb first, nb second)
 {
     PIN(first);

@@ -7,8 +7,7 @@ from passes.codegen.costs import FAR_BYTES, PANEL, TILE_MULTIPLE
 from passes.codegen.stages import epilogue
 from passes.codegen.step import Step, lowering
 
-QUERY_BLOCK = 24  # as in products.h
-PRODUCT_FILES = ("gemm", "tiles", "packing", "rows")
+QUERY_BLOCK = TILE_MULTIPLE
 
 
 def _whole_vectors(count: Dim) -> int:
@@ -36,11 +35,10 @@ def along_rows(step: Step, node: Node, op: Normalize | Softmax) -> None:
 def matmul(step: Step, node: Node, op: MatMul) -> None:
     (a, b), result = node.inputs, step.type(node.output)
     depth = step.type(a).channels
-    step.link(*PRODUCT_FILES)
+    step.link("gemm", "tiles", "packing")
     step.reserve_scratch(4 * PANEL * depth)
     step.call(
         "matmul",
-        file="products",
         work=result.size * depth // PANEL,
         a=step.at(a),
         b=step.at(b),
@@ -61,11 +59,11 @@ def attention(step: Step, node: Node, op: Attention) -> None:
     batches, queries, heads, depth = step.type(q).shape
     keys, value_depth = step.type(k).shape[1], step.type(v).channels
     masks = step.type(mask[0]).shape if mask else (1,) * 4
-    step.link(*PRODUCT_FILES)
-    step.reserve_scratch(4 * (_whole_vectors(keys) * (depth + QUERY_BLOCK) + _whole_vectors(value_depth) * keys))
+    step.link("tiles", "packing", "rows")
+    packed = _whole_vectors(keys) * depth + _whole_vectors(value_depth) * keys
+    step.reserve_scratch(4 * (packed + QUERY_BLOCK * (_whole_vectors(keys) + PANEL + 1)))  # scores, sums and gains
     step.call(
         "attention",
-        file="products",
         work=op.macs(step.type(node.output), *step.graph.input_types(node)) // 8,
         q=step.at(q),
         k=step.at(k),
@@ -79,5 +77,6 @@ def attention(step: Step, node: Node, op: Attention) -> None:
         depth=depth,
         value_depth=value_depth,
         mask_strides=[0 if size == 1 else product(masks[axis + 1 :]) for axis, size in enumerate(masks)],
+        query_block=QUERY_BLOCK,
         scale=op.scale,
     )
