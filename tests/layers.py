@@ -3,10 +3,10 @@
 import numpy as np
 
 from ir.ops import Conv, QConv
-from passes.codegen.runs import LANE_LIMIT, lanes
+from passes.codegen.runs import lane_limit, lanes
 
 
-def int8_weights(rng, shape, run):
+def int8_weights(rng, shape, run, top=255):
     """Any weights if `run` is 0. Otherwise most lanes of each run are loaded right up to their limit."""
     if run == 0:
         return rng.choice(np.int8([-128, -127, -60, -1, 0, 3, 77, 127]), shape)
@@ -14,7 +14,7 @@ def int8_weights(rng, shape, run):
     lane = lanes(weights.shape[1], run)
     member = lane[:, None] == np.arange(lane.max() + 1)
     load = np.maximum(np.maximum(weights, 0) @ member, np.maximum(-weights, 0) @ member)[:, lane]
-    return np.clip(np.trunc(weights * LANE_LIMIT / load), -127, 127).astype(np.int8).reshape(shape)
+    return np.clip(np.trunc(weights * lane_limit(top) / load), -127, 127).astype(np.int8).reshape(shape)
 
 
 def convolve(builder, rng, x, outputs, run=None, zero_points=True, density=1, **window):

@@ -6,11 +6,11 @@ import pytest
 import passes.bundle
 from ir import TensorType
 from ir.dims import symbol
-from ir.ops import Concat, Conv, QConv, Quantize, Reduce
+from ir.ops import Concat, Conv, MaxPool, QConv, Quantize, Reduce
 from passes.bundle import load_graph
 from passes.codegen import lower
 from passes.codegen.legalize import legalize
-from passes.codegen.runs import LANE_LIMIT, lanes, longest_safe_run
+from passes.codegen.runs import lane_limit, lanes, longest_safe_run
 from passes.codegen.targets import REFERENCE
 from tests.layers import convolve, int8_weights
 from tests.sweeps import Sweep, extreme, ordinary
@@ -127,6 +127,34 @@ def test_the_largest_sums_neither_saturate_nor_overflow():
     assert kernels_of(sweep).count("winograd int16") == 1
 
 
+def loaded_to_the_limit(sweep, top):
+    """A layer whose lanes are as full as codes up to `top` allow, on inputs that reach both ends of the codes."""
+    wild = sweep.data(
+        "float32", (1, 6, 6, 64), lambda rng, _, shape: rng.choice([-1e9, 1e9], (1, 6, 6, 1)).repeat(64, 3)
+    )
+    codes = sweep.emit(MaxPool(), sweep.emit(Quantize(top), wild, 1.0, 0.0))
+    weights = int8_weights(sweep.rng, (32, 1, 1, 64), 8, top)
+    weights[:2] = np.reshape([1, -1], (2, 1, 1, 1)) * (lane_limit(top) // 16)
+    return sweep.emit(QConv(), codes, weights, np.ones(32), np.zeros(32), np.zeros(64, np.uint8))
+
+
+def test_codes_with_a_lower_top_allow_longer_runs():
+    sweep = Sweep()
+    for top in (255, 181, 127, 60):
+        sweep.expect(loaded_to_the_limit(sweep, top))
+    sweep.check()
+    assert [kernel for kernel in kernels_of(sweep) if "gemm" in kernel] == ["gemm int8, runs of 8"] * 4
+
+
+def test_padding_above_the_top_shortens_the_runs():
+    sweep = Sweep()
+    codes = sweep.emit(Quantize(127), sweep.data("float32", (1, 5, 5, 16)), 100.0, 0.0)
+    weights, zeros = np.full((16, 3, 3, 16), 15, np.int8), np.full(16, 255, np.uint8)
+    sweep.expect(sweep.emit(QConv(**PADDED), codes, weights, np.ones(16), np.zeros(16), zeros))
+    sweep.check()
+    assert kernels_of(sweep)[-1] == "gemm int8, runs of 4"
+
+
 def test_filters_may_be_computed_at_run_time():
     sweep = Sweep()
     for groups, inputs, outputs in [(1, 5, 19), (3, 2, 6), (20, 1, 20)]:
@@ -186,7 +214,7 @@ def test_the_run_that_codegen_derives_is_the_longest_safe_one(run):
 
     def is_safe(length):
         member = lanes(150, length)[:, None] == np.arange(80)
-        return max((np.maximum(sign * weights, 0) @ member).max() for sign in (1, -1)) <= LANE_LIMIT
+        return max((np.maximum(sign * weights, 0) @ member).max() for sign in (1, -1)) <= lane_limit(255)
 
     assert longest_safe_run(weights.astype(np.int8)) == max(filter(is_safe, range(1, 33)), default=0) >= run
 

@@ -35,12 +35,13 @@ def correlations_of(rows):
 
 @pytest.mark.parametrize("run", [1, 2, 4, 8, 16])
 @pytest.mark.parametrize("depth", [3, 27, 130, 900])
-def test_runs_cannot_overflow(depth, run):
+@pytest.mark.parametrize("top", [255, 127])
+def test_runs_cannot_overflow(depth, run, top):
     rng = np.random.default_rng([depth, run])
     filters = np.float32([*rng.standard_t(2, (12, depth)), np.ones(depth), -rng.random(depth), np.zeros(depth)])
     seen = correlations_of(correlated(rng, 500, depth))
-    [codes], [scales] = round_filters(filters[None], np.ones((1, depth), np.float32), seen, run, 127)
-    assert longest_safe_run(codes) >= min(run, -(-depth // 4))
+    [codes], [scales] = round_filters(filters[None], np.ones((1, depth), np.float32), seen, run, 127, top)
+    assert longest_safe_run(codes, top) >= min(run, -(-depth // 4))
     assert decibels(filters, codes * scales[:, None]) > 12
 
 
@@ -274,6 +275,15 @@ def test_a_window_on_heavy_tails_gets_a_scale_for_each_patch(geometry):
     quantized = trial.quantize(runs={"window": 1})
     assert trial.plan["window"].precision == "per-row"
     assert trial.decibels(quantized) > fixed + 6
+
+
+def test_codes_give_up_a_bit_where_narrow_weights_do_more_harm(monkeypatch):
+    trial = Trial(lambda b, x: layer(b, "deep", x, 256), lambda rng: {"x": np.float32(rng.random((1, 8, 8, 512)))})
+    quantized = trial.quantize(time_per_db=0.2)
+    assert (trial.plan["deep"].run, nodes_of(quantized, "Quantize")[0].op.top) == (16, 127)
+    assert "gemm int8, runs of 16" in [step.kernel for step in lower(quantized, REFERENCE).steps]
+    monkeypatch.setattr("passes.quantization.options.LOWER_TOPS", ())
+    assert trial.decibels(quantized) > trial.decibels(trial.quantize(time_per_db=0.2)) + 3
 
 
 def test_a_layer_on_mostly_zeros_is_told_so():

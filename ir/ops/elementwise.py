@@ -70,12 +70,15 @@ class Cast(Op):
 class Quantize(Op):
     """(x, gain, zero): the uint8 code nearest to fma(x, gain, zero), ties to even. NaN gives 0."""
 
+    top: int = 255  # the greatest code; a lower one lets 16-bit sums hold larger weights
+
     def infer(self, x: TensorType, gain: TensorType, zero: TensorType) -> TensorType:
+        require(0 < self.top <= 255, f"the greatest code cannot be {self.top}")
         require_float(x, gain, zero)
         return TensorType(CODE, broadcast(x.shape, gain.shape, zero.shape))
 
     def evaluate(self, x: Array, gain: Array, zero: Array) -> Array:
-        return np.rint(np.fmin(np.fmax(formula.evaluate("Fma", x, gain, zero), 0), 255)).astype(CODE)
+        return np.rint(np.fmin(np.fmax(formula.evaluate("Fma", x, gain, zero), 0), self.top)).astype(CODE)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Narrow sums: how many weights a 16-bit lane can sum without overflow, whatever the input.
 
 A filter is read in steps of four weights. Over a run of steps, one lane sums the first two products of each step
-and another the last two. Codes are at most 255, so a lane is safe if its positive weights sum to at most 128 and
-its negative ones to at least -128.
+and another the last two. With codes up to 255, a lane is safe if its positive weights sum to at most 128 and
+its negative ones to at least -128. Codes with a lower top leave room for more.
 """
 
 import numpy as np
@@ -11,8 +11,12 @@ from ir import Array
 from ir.dims import ceil_div
 
 STEP = 4
-LANE_LIMIT = 128
 LONGEST_RUN = 32
+
+
+def lane_limit(top: int) -> int:
+    """For codes up to `top`. A target that multiplies signed codes meets -128 even if the top is lower."""
+    return (2**15 - 1) // max(top, 128)
 
 
 def lanes(depth: int, run: int) -> Array:
@@ -21,13 +25,14 @@ def lanes(depth: int, run: int) -> Array:
     return index // (STEP * run) * 2 + index % STEP // 2
 
 
-def longest_safe_run(filters: Array) -> int:
+def longest_safe_run(filters: Array, top: int = 255) -> int:
     """Of int8 [outputs, depth], in steps; 0 if even one step could overflow."""
     runs = list(range(min(ceil_div(filters.shape[1], STEP), LONGEST_RUN), 0, -1))
     sample = _loads(filters[:4])  # a few filters rule out most lengths, so the bulk is seldom read twice
     parts = np.array_split(filters, 1 + filters.size // 2**19)
-    safe = (run for run in runs if _is_safe(sample, run) and all(_is_safe(_loads(x), run) for x in parts))
-    return next(safe, 0)
+    limit = lane_limit(top)
+    likely = (run for run in runs if _heaviest(sample, run) <= limit)
+    return next((run for run in likely if all(_heaviest(_loads(part), run) <= limit for part in parts)), 0)
 
 
 def _loads(filters: Array) -> Array:
@@ -41,7 +46,7 @@ def _loads(filters: Array) -> Array:
     return np.stack([upward, upward - pairs[:, :, 0] - pairs[:, :, 1]], axis=1)
 
 
-def _is_safe(loads: Array, run: int) -> bool:
+def _heaviest(loads: Array, run: int) -> int:
     count = len(loads) // run
     whole, rest = loads[: count * run].reshape(count, run, *loads.shape[1:]), loads[count * run :]
-    return max(whole.sum(1, np.int16).max(initial=0), rest.sum(0, np.int16).max(initial=0)) <= LANE_LIMIT
+    return int(max(whole.sum(1, np.int16).max(initial=0), rest.sum(0, np.int16).max(initial=0)))

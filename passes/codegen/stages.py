@@ -100,7 +100,7 @@ class Stage:
 
     def _in_lanes(self, node: Node) -> str:
         if isinstance(node.op, Quantize):
-            return self._quantize(node)
+            return self._quantize(node, node.op)
         first, *others = map(self.value, node.inputs)
         dtype = self.step.type(node.inputs[0]).dtype
         if dtype == CODE and node.inputs[0] in self.nodes:  # not yet rounded: that is left to the store
@@ -113,10 +113,10 @@ class Stage:
             return f"vf_{'from' if dtype == BOOL else 'to'}_bool({first})"
         return f"vf_{node.kind}({', '.join([first, *others])})"
 
-    def _quantize(self, node: Node) -> str:
+    def _quantize(self, node: Node, op: Quantize) -> str:
         """Scaling is monotonic, so a clamp before it becomes one after it, where the ends of the codes often serve."""
         x, gain, zero = node.inputs
-        low, high = np.zeros((), FLOAT), np.full((), 255, FLOAT)
+        low, high = np.zeros((), FLOAT), np.full((), op.top, FLOAT)
         clamp, constants, sizes = self.nodes.get(x), self.step.graph.constants, self.step.magnitudes
         if clamp and clamp.kind in ("Relu", "Clip") and {gain, zero, *clamp.inputs[1:]} <= constants.keys():
             ends = [constants[name] for name in clamp.inputs[1:]] or [low, np.full((), np.inf, FLOAT)]

@@ -1,6 +1,6 @@
 """The two ways in which a tensor becomes codes: by fixed scales, or by a scale for each row, found at run time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -25,6 +25,14 @@ class Static:
         steps = np.maximum((np.maximum(span.high, 0) - low) / (codes[1] - codes[0]), 1e-20)
         return cls(steps, np.round(codes[0] - low / steps, 4), codes)
 
+    @property
+    def top(self) -> int:
+        return self.codes[1]
+
+    def up_to(self, top: int) -> "Static":
+        """The same ranges in fewer codes. Zero keeps a code of its own."""
+        return Static(self.steps * self.top / top, np.rint(self.zeros * top / self.top), (0, top))
+
     def density(self, seen: TensorStatistics) -> float:
         """The share of codes that are not 0."""
         return float(np.mean(seen.rows > ((0.5 - self.zeros) * self.steps).astype(np.float32)))
@@ -45,8 +53,9 @@ class PerRow:
     precision: ClassVar = "per-row"
     steps: Array
     centres: Array
-    zero: int  # 0 if no value is below its centre, and otherwise 128
+    zero: int  # 0 if no value is below its centre, and otherwise the middle code
     taps: int = 1  # the pixels in a row
+    top: int = 255
 
     @classmethod
     def best(cls, seen: TensorStatistics, floor: float, stakes: Stakes, taps: int = 1) -> "PerRow":
@@ -65,7 +74,10 @@ class PerRow:
 
     @property
     def levels(self) -> int:
-        return 255 - self.zero
+        return self.top - self.zero
+
+    def up_to(self, top: int) -> "PerRow":
+        return replace(self, zero=self.zero and (top + 1) // 2, top=top)
 
     def density(self, seen: TensorStatistics) -> float:
         if self.zero or self.taps > 1:

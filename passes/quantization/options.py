@@ -1,7 +1,7 @@
 """The ways in which each layer could be computed, each with its time and its harm to the outputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
 from passes.calibration.statistics import Sensitivity
 from passes.codegen.costs import Layer
-from passes.codegen.runs import STEP
+from passes.codegen.runs import STEP, lane_limit
 from passes.config import Config, Quantization
 from passes.context import Context
 from passes.quantization.encodings import Encoding, PerRow, Static
@@ -24,6 +24,8 @@ from passes.quantization.rounding import choose_scales, weight_limit
 
 RUNS = (1, 2, 4, 8, 16)
 MORE_RUNS = (6, 12)  # for filters that are rounded in one block
+LOWER_TOPS = (181, 127)  # half a bit less, and a whole one
+EXACT = 1e-3  # noise, in squared steps, of values that lie on their codes; such an input keeps them all
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
@@ -48,6 +50,7 @@ class Choice:
     harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
     reason: str = ""  # why it is wider than usual
     least_worth: float = 0  # the `time_per_db` from which it is allowed
+    top: int = 255  # its input's greatest code
     span: Range | None = None  # the range of its input, if that is rounded
 
     def harm_under(self, sensitivity: Sensitivity) -> float:
@@ -110,6 +113,8 @@ class Options:
             noise, density = encoding.noise(seen), round(encoding.density(seen), 2)
             options = fixed | {node.output: self._rounded(node, encoding, noise, density) for node in free}
             ways.append(Way(encoding, _rounding_cycles(encoding, self._graph.types[source]), options))
+        if self._automatic and not is_imposed(self._graph, source, self._statistics):
+            ways += [coarser for way in ways for coarser in self._with_fewer_codes(way, free)]
         wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
         if is_imposed(self._graph, source, self._statistics) and ways:
             return ways
@@ -151,6 +156,25 @@ class Options:
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
         return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
 
+    def _with_fewer_codes(self, way: Way, nodes: list[Node]) -> Iterator[Way]:
+        """A 16-bit sum bounds the product of codes and weights. Where the weights do most of the harm, they get more."""
+        source, seen = nodes[0].inputs[0], self._statistics.tensors[nodes[0].inputs[0]]
+        choices = {node: way.options[node.output] for node in nodes}
+        if not way.encoding or all(len(each) == 1 for each in choices.values()):
+            return
+        if isinstance(way.encoding, Static) and np.all(
+            choices[nodes[0]][0].input_noise < EXACT * way.encoding.steps**2
+        ):
+            return
+        for top in LOWER_TOPS:
+            encoding, options = way.encoding.up_to(top), dict(way.options)
+            noise, gain = encoding.noise(seen), (lane_limit(255) / lane_limit(top)) ** 2
+            for node, own in choices.items():
+                finer = (np.maximum(gain * each.output_noise, own[0].output_noise) for each in own)  # int8 is the limit
+                changed = (replace(each, top=top, input_noise=noise, output_noise=x) for each, x in zip(own, finer))
+                options[node.output] = [self._judged(node, each) for each in changed]
+            yield Way(encoding, way.cycles + highest(self._graph.types[source].size) * ELEMENT_CYCLES / 3, options)
+
     def _stakes(self, nodes: list[Node]) -> Stakes:
         return Stakes.of(self._graph, nodes, self._statistics, self._settings.narrow_sums)
 
@@ -166,9 +190,10 @@ class Options:
         elif self._settings.weights == "auto" and self._settings.narrow_sums:
             runs = _useful_runs(costs, self._statistics.correlations[node.output].blocks.count == 1)
         span = self._graph.ranges[node.inputs[0]]
+        scaling = costs.rows * costs.outputs * ELEMENT_CYCLES / 2 if isinstance(encoding, PerRow) else 0
         plain = Choice(node.name, node.inputs[0], encoding.precision, 0, 0, costs.density, input_noise, span=span)
         return [
-            self._judged(node, replace(plain, cycles=costs.int8_cycles(run), run=run, output_noise=noise))
+            self._judged(node, replace(plain, cycles=costs.int8_cycles(run) + scaling, run=run, output_noise=noise))
             for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))
         ]
 

@@ -3,11 +3,12 @@
 import numpy as np
 
 from ir import Array
+from ir.dims import ceil_div
 from passes.calibration.correlations import Correlations
-from passes.codegen.runs import LANE_LIMIT, STEP
+from passes.codegen.runs import STEP, lane_limit
 
 SHRINKS = np.linspace(1, 0.76, 7, dtype=np.float32)  # scales to try, below what the heaviest run needs
-FULL = LANE_LIMIT - 1.5  # what a lane may hold before rounding, which can add a little
+SPARE = 1.5  # in a lane before rounding, which can add a little
 LUCKY_DEPTH, MOST_TRIES = 256, 12  # short filters round much better at some scales than at others
 BATCH = 16  # weights whose errors are passed on in one product
 TINY = 1e-30
@@ -18,39 +19,41 @@ def weight_limit(depth: int, clamp: int) -> int:
     return min(clamp, (2**31 - 1) // (255 * depth))
 
 
-def choose_scales(filters: Array, run: int, limit: int) -> tuple[Array, Array]:
+def choose_scales(filters: Array, run: int, limit: int, top: int = 255) -> tuple[Array, Array]:
     """For [..., depth]: each filter's scale, and the variance of the error that its weights will have."""
     scales = np.maximum(np.maximum(filters.max(-1), -filters.min(-1)) / limit, TINY)
     if not run:
         return scales, np.square(scales, dtype=np.float64) / 12
-    depth = filters.shape[-1]
-    run = min(run, -(-depth // STEP))
+    depth, full = filters.shape[-1], lane_limit(top) - SPARE
+    run = min(run, ceil_div(depth, STEP))
     lanes = _padded(filters, STEP * run).reshape(-1, STEP * run)
     sides = (np.arange(STEP * run)[:, None] % STEP // 2 == [0, 1]).astype(np.float32)
     positive = np.maximum(lanes, 0) @ sides
     loads = np.concatenate([positive, positive - lanes @ sides], axis=1).reshape(*filters.shape[:-1], -1)
-    heaviest = np.maximum(loads.max(-1) / FULL, scales)
+    heaviest = np.maximum(loads.max(-1) / full, scales)
     loads /= heaviest[..., None]
     # Trimming the few runs that overflow, each among its weights of one sign, costs less than a coarser scale for all.
     tried = np.maximum(np.multiply.outer(SHRINKS, np.ones_like(scales)), scales / heaviest)
-    excesses = (np.maximum(loads - FULL * each[..., None], 0) for each in tried)
+    excesses = (np.maximum(loads - full * each[..., None], 0) for each in tried)
     errors = tried**2 / 12 + np.array([np.vecdot(excess, excess) for excess in excesses]) / (run * depth)
     best = np.take_along_axis(tried, errors.argmin(0)[None], 0)[0]
     return best * heaviest, errors.min(0) * np.square(heaviest, dtype=np.float64)
 
 
-def round_filters(filters: Array, steps: Array, seen: Correlations, run: int, limit: int) -> tuple[Array, Array]:
+def round_filters(
+    filters: Array, steps: Array, seen: Correlations, run: int, limit: int, top: int = 255
+) -> tuple[Array, Array]:
     """The int8 weights and the scales of [groups, outputs, depth], into which the inputs' steps have been folded."""
     groups, outputs, depth = filters.shape
     tries = min(max(1, LUCKY_DEPTH // depth), MOST_TRIES)
     stretches = np.geomspace(1, 1.06, tries, dtype=np.float32)[:, None]
-    scales = choose_scales(filters, run, limit)[0][:, None] * stretches
+    scales = choose_scales(filters, run, limit, top)[0][:, None] * stretches
     exact = (filters[:, None] / scales[..., None]).reshape(groups, tries * outputs, depth)
     block_steps = seen.blocks.split(steps[:, None], 1)
     feedback = seen.feedback * block_steps.mT / block_steps
     columns = np.ascontiguousarray(seen.blocks.split(exact).transpose(2, 0, 1))
     del exact
-    codes, misses = _round_columns(columns, feedback, run, limit)
+    codes, misses = _round_columns(columns, feedback, run, limit, lane_limit(top))
     codes = seen.blocks.join(codes.transpose(1, 2, 0))
     if tries == 1:
         return codes, scales[:, 0]
@@ -60,13 +63,15 @@ def round_filters(filters: Array, steps: Array, seen: Correlations, run: int, li
     return codes[:, 0], np.take_along_axis(scales, best, 1)[:, 0]
 
 
-def _round_columns(exact: Array, feedback: Array, run: int, limit: int) -> tuple[Array, Array]:
+def _round_columns(exact: Array, feedback: Array, run: int, limit: int, room: int) -> tuple[Array, Array]:
     """Round [weights, blocks, outputs] in order, each weight taking on the errors of those before it (as in GPTQ).
 
     Returns the codes, and by how much each missed what the feedback asked of it.
     """
     length = STEP * run
-    codes = _overflow(exact, run) if run else np.zeros_like(exact)  # each row is replaced as its turn comes
+    codes = (
+        _overflow(exact, run, room - SPARE) if run else np.zeros_like(exact)
+    )  # each row is replaced as its turn comes
     errors, misses = exact.copy(), exact
     by_block = errors.transpose(1, 0, 2)
     rooms = np.empty((2, 2, *exact.shape[1:]), np.float32)  # the least and the most that each lane can still take
@@ -80,7 +85,7 @@ def _round_columns(exact: Array, feedback: Array, run: int, limit: int) -> tuple
         np.rint(wanted - code, out=code).clip(*bounds, out=code)
         if run:
             if k % length == 0:
-                rooms[:, 0], rooms[:, 1] = -LANE_LIMIT, LANE_LIMIT
+                rooms[:, 0], rooms[:, 1] = -room, room
             low, high = lanes[k % STEP // 2]
             np.minimum(np.maximum(code, low, out=code), high, out=code)
             np.maximum(low, low - code, out=low)
@@ -90,16 +95,16 @@ def _round_columns(exact: Array, feedback: Array, run: int, limit: int) -> tuple
     return codes.astype(np.int8), misses
 
 
-def _overflow(exact: Array, run: int) -> Array:
+def _overflow(exact: Array, run: int, full: float) -> Array:
     """What to take from each of [weights, ...] so that the lanes of every run fit: the same from all of a sign."""
     lanes = _padded(exact, STEP * run, 0).reshape(-1, run, 2, 2, exact[0].size)
     positive = np.maximum(lanes, 0).sum((1, 3))
     taken = np.zeros_like(lanes)
     for sign, load in ((1, positive), (-1, positive - lanes.sum((1, 3)))):
-        which, side, column = np.nonzero(load > FULL)
+        which, side, column = np.nonzero(load > full)
         sizes = np.maximum(sign * lanes[which, :, side, :, column], 0)
         flat = -np.sort(-sizes.reshape(len(side), 2 * run))
-        cut = ((flat.cumsum(1) - FULL) / np.arange(1, 2 * run + 1)).max(1)
+        cut = ((flat.cumsum(1) - full) / np.arange(1, 2 * run + 1)).max(1)
         taken[which, :, side, :, column] += sign * np.minimum(sizes, cut[:, None, None])
     return taken.reshape(-1, *exact.shape[1:])[: len(exact)]
 

@@ -124,9 +124,9 @@ def _commutes(builder: Builder, node: Node, encoding: Static) -> bool:
 
 
 def _quantize(builder: Builder, x: str, encoding: Static) -> str:
-    if encoding.codes != (0, 255):
+    if encoding.codes[0]:
         x = builder.map("Clip", x, *(_compact((code - encoding.zeros) * encoding.steps) for code in encoding.codes))
-    return builder.emit(ops.Quantize(), x, _compact(1 / encoding.steps), _compact(encoding.zeros))
+    return builder.emit(ops.Quantize(encoding.top), x, _compact(1 / encoding.steps), _compact(encoding.zeros))
 
 
 def _layer_on_patches(builder: Builder, node: Node, encoding: PerRow) -> str:
@@ -159,7 +159,7 @@ def _round_by_rows(builder: Builder, x: str, encoding: PerRow, taps: Callable[[s
     peaks = taps(builder.emit(ops.Reduce("peak", last), evened))
     peak = builder.map("Max", reduce(partial(builder.map, "Max"), peaks), LEAST_PEAK)
     row_gain = builder.map("Div", encoding.levels, peak)
-    parts = [builder.emit(ops.Quantize(), each, row_gain, float(encoding.zero)) for each in taps(evened)]
+    parts = [builder.emit(ops.Quantize(encoding.top), each, row_gain, float(encoding.zero)) for each in taps(evened)]
     codes = builder.emit(ops.Concat(last), *parts) if encoding.taps > 1 else parts[0]
     rounded = builder.emit(ops.Dequantize(), codes, builder.map("Mul", peak, 1 / encoding.levels), float(encoding.zero))
     return builder.map("Fma", rounded, *(np.tile(each, encoding.taps) for each in (encoding.steps, encoding.centres)))

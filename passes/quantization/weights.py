@@ -93,14 +93,9 @@ class QuantizeWeights:
 
 
 def _round(graph: Graph, node: Node, source: Source, context: Context) -> Rounded:
-    settings, original, run = (
-        context.config.quantization,
-        graph.constants[node.inputs[1]],
-        context.plan[node.output].run,
-    )
-    key = cache.digest(
-        f"{run} {settings.weights} {settings.weight_clamp}", source.steps.tobytes(), source.offsets.tobytes()
-    )
+    settings, original, choice = context.config.quantization, graph.constants[node.inputs[1]], context.plan[node.output]
+    rules = f"{choice.run} {choice.top} {settings.weights} {settings.weight_clamp}"
+    key = cache.digest(rules, source.steps.tobytes(), source.offsets.tobytes())
     if (earlier := context.rounded.get(node.output)) and earlier.original is original and earlier.settings == key:
         return earlier
     weights, unit = filters(graph, node), source.steps.max()
@@ -108,7 +103,7 @@ def _round(graph: Graph, node: Node, source: Source, context: Context) -> Rounde
     folded, limit = weights * steps[:, None], weight_limit(weights.shape[2], settings.weight_clamp)
     if settings.weights == "auto":
         seen = context.statistics.correlations[node.output]
-        codes, scales = round_filters(folded, steps, seen, run, limit)
+        codes, scales = round_filters(folded, steps, seen, choice.run, limit, choice.top)
         usual = seen.mean  # the bias makes the output right for this input
     else:
         scales, usual = choose_scales(folded, 0, limit)[0], offsets

@@ -178,5 +178,5 @@ def drop_requantization(builder: Builder, node: Node) -> str | None:
         return None
     scale, zero, gain, new_zero = (each.ravel() for each in np.broadcast_arrays(*settings))
     every = np.arange(256, dtype=CODE)[:, None]
-    again = Quantize().evaluate(Dequantize().evaluate(every, scale, zero), gain, new_zero)
+    again = node.op.evaluate(Dequantize().evaluate(every, scale, zero), gain, new_zero)
     return codes if np.all(again == every) else None

@@ -168,8 +168,10 @@ def cast(writer: Writer, op: Cast, x: str) -> str:
 @exporter(Quantize)
 def quantize(writer: Writer, op: Quantize, x: str, gain: str, zero: str) -> str:
     if found := _linear_settings(writer, x, gain, zero):
-        return writer.node("QuantizeLinear", x, ONE / found[0], found[1], axis=writer.result.rank - 1)
-    return writer.node("QuantizeLinear", apply(writer, "Fma", x, gain, zero), ONE, np.uint8(0))
+        codes = writer.node("QuantizeLinear", x, ONE / found[0], found[1], axis=writer.result.rank - 1)
+    else:
+        codes = writer.node("QuantizeLinear", apply(writer, "Fma", x, gain, zero), ONE, np.uint8(0))
+    return codes if op.top == 255 else writer.node("Clip", codes, np.uint8(0), np.uint8(op.top))
 
 
 @exporter(Dequantize)

@@ -40,7 +40,10 @@ class Filters:
 
     @cached_property
     def run(self) -> int:
-        return longest_safe_run(self.matrix) if self.reads_codes else 0
+        if not self.reads_codes:
+            return 0
+        codes, padding = (self.step.magnitudes[self.node.inputs[index]] for index in (0, 4))
+        return longest_safe_run(self.matrix, int(max(codes, padding)))
 
     def as_floats(self) -> Address:
         """[panels][depth][16]."""
