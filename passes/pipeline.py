@@ -42,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from runtime import commands
 
         return commands.main(arguments)
+    gc.set_threshold(50_000)  # graphs are many small objects with few cycles; the default spends a tenth on collecting
     from ir import UserError
 
     try:
@@ -84,7 +85,6 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _compile(options: argparse.Namespace) -> int:
     start = time.perf_counter()
-    gc.set_threshold(50_000)  # graphs are many small objects with few cycles; the default spends a tenth on collecting
     if options.schema:
         from passes.config_reference import schema
 

@@ -1,26 +1,19 @@
 """The passes that mark tensors for observation, and observe them."""
 
-import math
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 
-import numpy as np
-
-from ir import Array, Builder, Graph, Node, rewrite
-from ir.dims import highest
-from ir.ops import Convolution, Observe
+from ir import Builder, Graph, Node, rewrite
+from ir.ops import Observe
 from passes.calibration import methods
-from passes.calibration.correlations import Covariance, draw_patches
-from passes.calibration.layers import filters, is_depthwise, layers, matching, readers
+from passes.calibration.layers import is_depthwise, layers, matching, readers
 from passes.calibration.sensitivity import Prober, even_weights, spread
-from passes.calibration.statistics import Glimpse, Statistics, TensorStatistics, extremes
-from passes.calibration.watch import Run, Watcher, results
+from passes.calibration.statistics import Statistics
+from passes.calibration.survey import Glance, Survey
+from passes.calibration.watch import Watcher, results
 from passes.context import Context
 from passes.parallel import in_parallel
 
-ROWS_PER_WEIGHT = 6  # the patches to draw, for each weight of a block
-LEAST_ROWS, MOST_ROWS_A_SAMPLE = 1024, 256
 BATCHES = 16  # of samples, each added to the statistics at once
 WITNESSES = 16
 
@@ -63,51 +56,6 @@ class Calibrate:
         return graph
 
 
-class Survey:
-    """The statistics of some tensors and layers, gathered from a given number of samples."""
-
-    def __init__(self, graph: Graph, tensors: list[str], nodes: list[Node], samples: int, percentile: float) -> None:
-        self.tensors = {n: TensorStatistics(highest(graph.types[n].channels), samples, percentile) for n in tensors}
-        self._views: dict[str, tuple[str, Convolution]] = {}  # layers that see a tensor alike share a covariance
-        self._covariances: dict[tuple[str, Convolution], Covariance] = {}
-        self._samples = samples
-        for node in nodes:
-            assert isinstance(node.op, Convolution)
-            self._views[node.output] = view = node.inputs[0], node.op
-            self._covariances[view] = Covariance(node.op, filters(graph, node).shape[2])
-
-    def glance(self, run: Run, index: int) -> tuple[dict[str, Glimpse], list[Array]]:
-        """The little that is kept of one run."""
-        rng, glimpses, patches = np.random.default_rng(index), {}, []
-        draw = cache(lambda rows: rng.choice(rows, min(rows, MOST_ROWS_A_SAMPLE), replace=False))
-        for name in self.tensors:
-            rows = run.rows(name)
-            glimpses[name] = Glimpse(extremes(rows), rows.take(draw(len(rows))[: self._quota(0)], 0), len(rows))
-        for (name, op), covariance in self._covariances.items():
-            x = run.rows(name) if op.is_pointwise else run.values[name]
-            sized = op.at(run.sizes) if run.sizes else op
-            patches.append(draw_patches(sized, x, self._quota(covariance.blocks.size), draw))
-        return glimpses, patches
-
-    def add(self, glances: list[tuple[dict[str, Glimpse], list[Array]]]) -> None:
-        def add_patches(numbered: tuple[int, Covariance]) -> None:
-            with np.errstate(all="ignore"):
-                numbered[1].add(np.concatenate([patches[numbered[0]] for _, patches in glances], axis=1))
-
-        with np.errstate(all="ignore"):
-            for name, statistics in self.tensors.items():
-                statistics.add([glimpses[name] for glimpses, _ in glances])
-        list(in_parallel(add_patches, enumerate(self._covariances.values())))
-
-    def finish(self, statistics: Statistics) -> None:
-        finished = dict(zip(self._covariances, in_parallel(Covariance.finish, self._covariances.values())))
-        statistics.tensors |= self.tensors
-        statistics.correlations |= {name: found for name, view in self._views.items() if (found := finished[view])}
-
-    def _quota(self, block: int) -> int:
-        return min(math.ceil(max(LEAST_ROWS, ROWS_PER_WEIGHT * block) / self._samples), MOST_ROWS_A_SAMPLE)
-
-
 def _observe(graph: Graph, tensors: list[str], context: Context) -> None:
     """Every sample shows the observed tensors."""
     settings, count, judged = context.config.calibration, len(context.samples), results(graph)
@@ -117,7 +65,7 @@ def _observe(graph: Graph, tensors: list[str], context: Context) -> None:
     watcher = Watcher(graph, [*tensors, *judged], context)
     witnesses = context.statistics.witnesses = {index: {} for index in spread(range(count), WITNESSES)}
 
-    def glance(index: int) -> tuple[dict[str, Glimpse], list[Array]]:
+    def glance(index: int) -> Glance:
         run = watcher.run(index)
         if index in witnesses:
             witnesses[index] = {name: run.values[name] for name in judged}
@@ -126,7 +74,7 @@ def _observe(graph: Graph, tensors: list[str], context: Context) -> None:
     glances = iter(context.progress(in_parallel(glance, range(count)), "calibrating", count))
     while batch := list(islice(glances, min(max(2, count // BATCHES), 64))):
         survey.add(batch)
-        del batch
+        del batch  # before the next is gathered
     survey.finish(context.statistics)
     if settings.method in methods.NEED_HISTOGRAMS:
         methods.add_histograms(survey.tensors, watcher, context.progress(range(count), "counting magnitudes"))
@@ -137,7 +85,5 @@ def _probe(graph: Graph, context: Context) -> None:
     depthwise = [node for node in layers(graph) if is_depthwise(graph, node)]
     prober = Prober(graph, context, [node.inputs[0] for node in depthwise])
     survey = Survey(graph, [], depthwise, len(prober.samples), 100)
-    context.statistics.sensitivities = prober.measure(
-        even_weights(context.statistics), lambda run, index: survey.add([survey.glance(run, index)])
-    )
+    context.statistics.sensitivities = prober.measure(even_weights(context.statistics), survey.add_layers)
     survey.finish(context.statistics)

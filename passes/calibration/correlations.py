@@ -70,6 +70,7 @@ class Covariance:
         self._sum = np.zeros(self._origin.shape)
         self._products = np.zeros((blocks.groups * blocks.count, blocks.size, blocks.size), np.float32)
 
+    @np.errstate(all="ignore")
     def add(self, patches: Array) -> None:
         if not patches.size:
             return

@@ -5,6 +5,7 @@ element is, on average, the factor by which noise there reaches the outputs; one
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -77,18 +78,18 @@ class Prober:
         self._watcher = Watcher(graph, [*needed, *self._readers, *results(graph), *also], context, usable_cores())
 
     def measure(
-        self, weights: Mapping[str, Array], visit: Callable[[Run, int], None] | None = None
+        self, weights: Mapping[str, Array], visit: Callable[[Run, int], None] = lambda run, index: None
     ) -> dict[str, Sensitivity]:
-        """For each layer, given the weights of squared error in the results. `visit` may look at each run."""
+        """For each layer, given the weights of squared error in the results. `visit` looks at each run meanwhile."""
 
         def probe(index: int) -> dict[str, Sensitivity]:
             run = self._watcher.run(index)
-            if visit:
-                visit(run, index)
-            with np.errstate(all="ignore"):
-                return self._sweep(run, weights, np.random.default_rng(index))
+            visited = beside.submit(visit, run, index)
+            found = self._sweep(run, weights, np.random.default_rng(index))
+            visited.result()
+            return found
 
-        with one_blas_thread():
+        with one_blas_thread(), ThreadPoolExecutor(1) as beside:
             sweeps = [probe(index) for index in self.samples]  # one at a time, as each holds most of a run's tensors
 
         def mean(arrays: list[Array]) -> Array:
@@ -99,6 +100,7 @@ class Prober:
             for name in self._layers
         }
 
+    @np.errstate(all="ignore")
     def _sweep(self, run: Run, weights: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Sensitivity]:
         graph = self._graph
         found: dict[str, Sensitivity] = {}

@@ -48,6 +48,7 @@ class TensorStatistics:
         self._sums, self._summed = np.zeros((2, channels)), 0
         self._quota = KEPT_ROWS / samples
 
+    @np.errstate(all="ignore")
     def add(self, glimpses: Sequence[Glimpse]) -> None:
         glimpses = [glimpse for glimpse in glimpses if glimpse.count]
         if not glimpses:
