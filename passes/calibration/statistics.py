@@ -40,7 +40,8 @@ class TensorStatistics:
 
     def __init__(self, channels: int, samples: int, least_percentile: float = 95) -> None:
         self.samples = self.count = 0  # seen so far, and their rows
-        self.rows = np.empty((0, channels), np.float32)  # a bounded random selection
+        self._room = np.empty((KEPT_ROWS + 1, channels), np.float32)
+        self.rows = self._room[:0]  # a bounded random selection
         self.histogram: Array | None = None  # of magnitudes, for the methods that need one
         self._tail = max(LEAST_TAIL, samples + 1 - _kept(samples, least_percentile))
         self._outermost = np.empty((0, 2, channels + 1), np.float32)  # -low and high of samples, greatest first
@@ -56,13 +57,14 @@ class TensorStatistics:
         reach = np.array([glimpse.extremes for glimpse in glimpses]) * np.array([[-1], [1]], np.float32)
         reach = np.concatenate([reach, reach.max(2, keepdims=True)], axis=2)
         self._outermost = np.sort(np.concatenate([self._outermost, reach]), axis=0)[::-1][: self._tail].copy()
-        kept = [self.rows]
+        kept = []
         for glimpse, each in zip(glimpses, reach):
             self._average += (each - self._average) * (1 - MOMENTUM if self.samples else 1)
             due = math.ceil(self._quota * (self.samples + 1)) - math.ceil(self._quota * self.samples)
             kept.append(glimpse.rows[:due])
             self.samples, self.count = self.samples + 1, self.count + glimpse.count
-        self.rows = np.concatenate(kept, dtype=np.float32)
+        start, self.rows = len(self.rows), self._room[: len(self.rows) + sum(map(len, kept))]
+        np.concatenate(kept, out=self.rows[start:])
         rows = np.concatenate([glimpse.rows for glimpse in glimpses], dtype=np.float64)
         self._sums += rows.sum(0), np.einsum("rc,rc->c", rows, rows)
         self._summed += len(rows)
