@@ -89,10 +89,12 @@ def _peak(seen: TensorStatistics) -> float:
 
 
 def _histogram(rows: Array, peak: float) -> Array:
-    bins = np.minimum((np.abs(rows, dtype=np.float32) * np.float32(BINS / peak)).astype(np.intp), BINS - 1)
-    counts = np.bincount(bins.ravel(), minlength=BINS)
-    counts[0] -= rows.size - np.count_nonzero(rows)
-    return counts
+    scaled = np.abs(rows, dtype=np.float32).ravel()
+    scaled *= np.float32(BINS / peak)
+    counts = np.bincount(scaled.astype(np.intp), minlength=BINS)
+    counts[0] -= np.count_nonzero(rows == 0)
+    counts[BINS - 1] += counts[BINS:].sum()  # the peak itself
+    return counts[:BINS]
 
 
 def _x_log(x: Array, y: Array) -> Array:
