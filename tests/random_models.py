@@ -12,6 +12,7 @@ from tests.cases.builder import Graph
 OPSET = 20
 MOST_ELEMENTS, LARGEST = 30_000, 1e4
 NOISE, TOLERANCE = 1e-6, 1e-4  # as shares of a tensor's scale
+SHAKES = 4  # a single one may by luck leave a near tie alone
 _REFUSALS = (ort_errors.Fail, ort_errors.InvalidArgument, ort_errors.NotImplemented, ort_errors.RuntimeException)
 
 
@@ -30,10 +31,10 @@ def scale_of(array):
 
 @dataclass(frozen=True)
 class Known:
-    """A tensor's value, and what it would be if every operator before it had rounded badly."""
+    """A tensor's value, and what it might be if every operator before it had rounded badly."""
 
     value: np.ndarray
-    shaken: np.ndarray
+    shaken: list[np.ndarray]
 
 
 class RandomModel(Graph):
@@ -60,7 +61,7 @@ class RandomModel(Graph):
         name = f"x{len(self.inputs)}"
         self.input(name, tuple(shape), symbols={axis: f"{name}_{axis}" for axis in symbolic})
         value = self.inputs[name].draw(self.rng, 1)[0, ...]
-        self.known[name] = Known(value, value)
+        self.known[name] = Known(value, [value] * SHAKES)
         self.shapes[name] = [f"{size - 1}..{size + 3}" if axis in symbolic else size for axis, size in enumerate(shape)]
         return name
 
@@ -71,9 +72,9 @@ class RandomModel(Graph):
         node = self.nodes[-1]
         feeds = {name: self.known[name] for name in node.input if name in self.known}
         values = _run(node, self.constants[first:], feeds, self.rng)
-        for name, value, shaken in zip(outs, *values):
+        for name, value, *shaken in zip(outs, *values):
             need(0 < value.size <= MOST_ELEMENTS and value.ndim <= 6 and scale_of(value) < LARGEST)
-            need(value.shape == shaken.shape)
+            need(all(each.shape == value.shape for each in shaken))
             need(np.abs(np.float64(value) - shaken).max() <= TOLERANCE * scale_of(value))
             self.known[name] = Known(value, shaken)
         return outs
@@ -113,7 +114,7 @@ def _model(nodes, inputs, outputs, constants):
 
 
 def _run(node, constants, feeds, rng):
-    """A node's results from its operands' values, and from their shaken ones."""
+    """A node's results from its operands' values, and from each set of their shaken ones."""
     inputs = [
         helper.make_tensor_value_info(name, numpy_helper.from_array(x.value).data_type, x.value.shape)
         for name, x in feeds.items()
@@ -129,6 +130,7 @@ def _run(node, constants, feeds, rng):
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
         values = session.run(None, {name: x.value for name, x in feeds.items()})
-        return values, session.run(None, {name: shake(x.shaken) for name, x in feeds.items()})
+        trials = ({name: shake(x.shaken[turn]) for name, x in feeds.items()} for turn in range(SHAKES))
+        return values, *(session.run(None, trial) for trial in trials)
     except _REFUSALS:
         raise Unfit from None

@@ -52,6 +52,11 @@ class Study(Project):
         bias.raw_data = (onnx.numpy_helper.to_array(bias) - logits.mean(axis=(0, 1))).tobytes()
         self.save()
 
+    def keep_clear_cases(self):
+        """Validates on the samples whose best class leads by most. Random weights leave the others to any rounding."""
+        leads = np.diff(np.sort(self.expected(self.feeds("unseen"))[:, 0]))[:, -1]
+        np.savez(self.folder / "validation.npz", x=np.load(self.folder / "unseen.npz")["x"][np.argsort(-leads)[:24]])
+
     def label(self, wrong=0):
         """Writes float's own answers as the labels, but for the first few."""
         labels = self.expected(self.feeds("validation"))

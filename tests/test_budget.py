@@ -68,12 +68,13 @@ def test_only_the_layer_that_does_the_harm_is_widened(tmp_path):
 
 
 def test_top1_is_kept(tmp_path):
-    validation = {"data": "validation.npz", "labels": "labels.txt", "max_drop": 25}
+    validation = {"data": "validation.npz", "labels": "labels.txt", "max_drop": 0}
     study = Study(tmp_path, classifier, quantization={"ranges": {"map2": [0, 2000]}}, validation=validation)
     study.balance()
+    study.keep_clear_cases()
     labels = study.label()
     study.build().succeeded()
-    assert (study.outputs("validation")[1][:, 0].argmax(1) == labels).mean() >= 0.75
+    assert study.outputs("validation")[1][:, 0].argmax(1).tolist() == labels.tolist() and len(set(labels)) > 4
     assert "node4" in wide_layers(study)
 
 

@@ -2,15 +2,24 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ir import interpret
 from tests.node_cases import batches, compiled_faults, node_cases
 
-# These expect 1.9e-7, the rounding error of numpy's FFT, where the answer is 0, and allow an error of 1e-7.
+# These expect 1.9e-7, the rounding error of one float32 FFT, where the answer is 0, and allow an error of 1e-7.
 NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
+def with_exact_answer(case):
+    spectrum = np.fft.ifft(case.inputs["x"].astype(np.float64).view(np.complex128), axis=1)
+    exact = np.concatenate([spectrum.real, spectrum.imag], -1).astype(np.float32)
+    assert case.fault([exact]), "ONNX has mended this case, so it needs no exception"
+    return replace(case, expected=[exact])
+
+
 def cases():
-    return [replace(case, atol=1e-6) if case.name in NOISY else case for case in node_cases()[0]]
+    return [with_exact_answer(case) if case.name in NOISY else case for case in node_cases()[0]]
 
 
 def test_nearly_all_import_and_the_rest_are_refused_by_name():

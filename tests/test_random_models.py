@@ -23,7 +23,7 @@ from tests.sweeps import assert_agree
 
 SEEDS = range(*map(int, os.environ.get("OCTAVO_SEEDS", "0:25").split(":")))
 PER_MODEL = 250  # graphs that share a build, and so its kernels
-MARGIN = 5  # over what the generator allows, since its one shake of a node may have been a mild one
+MARGIN = 2  # over what the generator allows, as both engines round
 BATCHES = [SEEDS[start : start + PER_MODEL] for start in range(0, len(SEEDS), PER_MODEL)]
 
 
