@@ -1,7 +1,6 @@
-"""Arrays from files: .npy, .npz, text and ONNX tensors."""
+"""Arrays from files: .npy, .npz and ONNX tensors."""
 
 import math
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,6 @@ from google.protobuf.message import DecodeError
 from ir import Array, UserError
 from passes.context import Sample
 from passes.samples.slots import Slot, only_slot, require_inputs
-from passes.text import read_text
 
 _DAMAGE = (
     OSError,
@@ -113,35 +111,3 @@ def read_tensor(path: Path) -> tuple[str, Array]:
         ):
             raise ValueError("it does not hold a tensor's values")
         return tensor.name, onnx.numpy_helper.to_array(tensor)
-
-
-def read_numbers(path: Path, slot: Slot) -> Array:
-    """Numbers between white space or commas, in the input's shape."""
-    numbers: list[float] = []
-    for index, line in enumerate(read_text(path).splitlines(), 1):
-        if not (line := line.strip().rstrip(", \t")) or line.startswith("# "):  # as np.savetxt writes a header
-            continue
-        for word in re.split(r"\s*,\s*|\s+", line):
-            try:
-                numbers.append(int(word) if re.fullmatch(r"[-+]?\d{1,19}", word) else float(word))
-            except ValueError:
-                cure = "Write only numbers, with white space or commas between them."
-                raise UserError(f"{word[:40]!r} is no number", place=f"{path}:{index}", cure=cure) from None
-    return np.reshape(numbers, _shape_of(len(numbers), slot, str(path)))
-
-
-def _shape_of(count: int, slot: Slot, place: str) -> list[int]:
-    if not slot.axes:
-        return [count]
-    row = [axis.size or -1 for axis in slot.axes[1:]]
-    if row.count(-1) > 1:
-        cure = "Fix the sizes under `shapes`, or save the sample as .npy."
-        raise UserError(f"a list of numbers does not tell the sizes, and {slot}", place=place, cure=cure)
-    size = abs(math.prod(row))
-    if count and count % size == 0:
-        if -1 in row:
-            return [slot.batch if count % (size * slot.batch) == 0 else 1, *row]
-        if count == size or slot.axes[0].admits(count // size):
-            return [-1, *row]
-    cure = "Write one number for each element, with a point for decimals."
-    raise UserError(f"the file holds {count} numbers, but {slot}", place=place, cure=cure)

@@ -15,6 +15,7 @@ from ir import UserError
 from passes import config, plugins
 from passes.context import LOG, Sample
 from passes.samples import files, pictures
+from passes.samples.number_lists import read_numbers
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, only_slot, require_inputs
 
@@ -74,7 +75,9 @@ def _open_folder(root: Path, names: list[str], slots: Sequence[Slot], image: con
     def having(suffixes: set[str]) -> list[str]:
         return [name for name in names if Path(name).suffix.lower() in suffixes]
 
-    def source(samples: Mapping[str, Sequence[str]], read: Callable[[str], Any], picture: Any = None) -> Source:
+    def source(
+        samples: Mapping[str, Sequence[str]], read: Callable[[str], Any], picture: PictureInput | None = None
+    ) -> Source:
         chosen = _choose(list(samples), limit)
         used = {name: root / name for sample in chosen for name in samples[sample]}
         return Source(str(root), lambda: _read_ahead(root, chosen, read), used, len(chosen), picture)
@@ -145,7 +148,8 @@ def _sample_folders(names: list[str], slots: Sequence[Slot]) -> dict[str, list[s
     if set(folders) <= {""} and (len(slots) == 1 and sum(name.endswith(".npy") for name in names) > 1):
         return {}  # one of many arrays happens to have the input's name
     # A sample whose files are all misnamed must be reported, not skipped.
-    siblings = {folder for folder in strays if folder and os.path.dirname(folder) in map(os.path.dirname, folders)}
+    parents = set(map(os.path.dirname, folders))
+    siblings = {folder for folder in strays if folder and os.path.dirname(folder) in parents}
     return {folder: folders.get(folder, []) for folder in {*folders, *siblings}}
 
 
@@ -164,7 +168,7 @@ def _read_parts(root: Path, folder: str, names: Sequence[str], slots: Sequence[S
             by_position = {f"input_{index}": slot for index, slot in enumerate(slots)}
             slot = by_name.get(name) or by_position.get(stem) or by_name.get(stem)
         elif path.suffix.lower() == ".txt":
-            values = files.read_numbers(path, slot := by_name[stem])
+            values = read_numbers(path, slot := by_name[stem])
         else:
             [values] = files.read_sample(path, [slot := by_name[stem]]).values()
         if slot and slot.name in sample:
