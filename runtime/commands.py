@@ -1,9 +1,11 @@
 """The commands that work on a bundle: `octavo run`, `bench` and `profile`, or `python -m runtime` with the same."""
 
 import argparse
+import os
 import sys
 import time
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -13,6 +15,7 @@ from runtime.errors import Error, InputError
 from runtime.inputs import Array
 from runtime.model import Model, StepTime, load
 
+MISTAKE, INTERRUPTED = 2, 130
 WIDEST_NAME = 48
 
 
@@ -23,21 +26,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         model = load(options.bundle, options.threads)
         inputs = _read_inputs(model, options.inputs) if options.inputs else _invent_inputs(model, dict(options.size))
         options.command(model, inputs, options)
+        sys.stdout.flush()
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return MISTAKE
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
+    except KeyboardInterrupt:
+        return INTERRUPTED
     return 0
 
 
 def run(model: Model, inputs: Mapping[str, Array], options: argparse.Namespace) -> None:
     """Run a bundle on arrays in files, and describe or save its outputs."""
     outputs = model.run(inputs)
+    if options.output:
+        _save(outputs, options.output)
     for name, array in outputs.items():
         print(f"{name}: {array.dtype}{list(array.shape)}\n{np.array2string(array, threshold=40, precision=5)}")
         if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind == "f":
             print(f"largest in each row: {np.array2string(array.argmax(axis=1), threshold=40)}")
-    if options.output:
-        _save(outputs, options.output)
 
 
 def bench(model: Model, inputs: Mapping[str, Array], options: argparse.Namespace) -> None:
@@ -95,7 +103,7 @@ def _read_inputs(model: Model, arguments: Sequence[str]) -> dict[str, Array]:
                     continue
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"{path} is not a .npy or .npz file of plain arrays; write it with np.save") from error
         if name is None and len(names) != 1:
             raise InputError(f"say which input {path} is, as NAME={path}; the model takes {names}")

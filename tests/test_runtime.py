@@ -20,6 +20,7 @@ from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
 from runtime import commands, system
 from tests.layers import convolve
+from tests.projects import ROOT
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -107,6 +108,15 @@ def test_inputs_must_be_a_whole_dict(model):
         model.run(sample()["x"])
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_no_integer_division_traps(dtype):
+    builder, least = Builder(), np.iinfo(dtype).min
+    a, b = (builder.input(name, TensorType(dtype, [3])) for name in "ab")
+    model = load_graph(builder.finish({name: builder.map(name, a, b) for name in ("Div", "Remainder")}))
+    outputs = model.run({"a": np.array([7, least, -7], dtype), "b": np.array([0, -1, 2], dtype)})
+    assert [each.tolist() for each in outputs.values()] == [[0, least, -3], [0, 0, -1]]
+
+
 def test_a_count_shapes_its_output():
     builder = Builder()
     mask = builder.input("mask", TensorType("bool", [9]))
@@ -124,7 +134,7 @@ def test_python_threads_share_one_model(model):
 
 def run_script(script, *arguments):
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(runtime.__file__).parents[1], capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
 
 
 @on_linux
@@ -264,7 +274,10 @@ def test_the_commands(bundle, model, tmp_path, capsys):
     assert same(dict(np.load(tmp_path / "out.npz")), model.run(inputs))
     assert "x [3, 96]" in command("bench", "--size", "length=3", "--seconds", 0)[1]
     assert "/dense/Gemm" in command("profile", "--runs", 1)[1]
+    np.savez_compressed(damaged := tmp_path / "damaged.npz", **inputs)
+    damaged.write_bytes(damaged.read_bytes()[:55] + b"\xff" * 9 + damaged.read_bytes()[64:])
     for arguments, message in [
+        (["run", damaged], "not a .npy or .npz"),
         (["run", tmp_path / "ids.npy"], "say which input"),
         (["run", tmp_path / "absent.npy"], "cannot read"),
         (["run", bundle / "Makefile"], "not a .npy or .npz"),
@@ -273,3 +286,12 @@ def test_the_commands(bundle, model, tmp_path, capsys):
     ]:
         status, said = command(*arguments)
         assert status == 2 and message in said
+
+
+def test_a_reader_may_stop_early(bundle):
+    source, sink = os.pipe()
+    os.close(source)
+    command = [sys.executable, "-m", "runtime", "profile", bundle]
+    done = subprocess.run(command, cwd=ROOT, stdout=sink, stderr=subprocess.PIPE)
+    os.close(sink)
+    assert (done.returncode, done.stderr) == (0, b"")
