@@ -36,6 +36,10 @@ def _path(value: Any, info: ValidationInfo) -> Path:
     """Relative paths start at the folder that the validation context names, or else at the working one."""
     if not isinstance(value, str | int | Path) or isinstance(value, bool) or value == "" or "\0" in str(value):
         raise ValueError("it must be a path")
+    try:
+        os.fsencode(str(value))
+    except UnicodeEncodeError:
+        raise ValueError("this locale has no such file names; set PYTHONUTF8=1") from None
     return Path(info.context or "", os.path.expanduser(str(value))).absolute()
 
 

@@ -8,7 +8,7 @@ from ir import UserError
 from passes import config_reference, load_config
 from passes.config import Reference
 from passes.config_file import sections
-from tests.projects import ROOT, octavo, tiny_model
+from tests.projects import ROOT, finish, octavo, spawn, tiny_model
 
 THREE_LINES = "model: m.onnx\noutput: out\ncalibration: {data: s.npz}\n"
 
@@ -25,6 +25,11 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
     config = load(tmp_path, text, encoding)
     assert (config.model, config.output) == (tmp_path / "мои модели" / "a b.onnx", Path.home() / "out")
     assert config.image.scale == 0.001
+
+
+def test_a_path_that_the_locale_cannot_spell_is_refused(tmp_path):
+    (tmp_path / "config.yaml").write_bytes("model: é.onnx\noutput: out".encode())
+    finish(spawn("config.yaml", cwd=tmp_path, LC_ALL="C", PYTHONUTF8="0")).refused("config.yaml:1", "PYTHONUTF8")
 
 
 def test_json_with_tabs_is_accepted(tmp_path):

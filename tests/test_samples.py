@@ -209,6 +209,11 @@ def test_doubtful_samples_are_pointed_out(samples, word, warnings_logged):
     assert [word in each for each in warnings_logged] == [True] * bool(word)
 
 
+def test_settings_for_pictures_are_not_silently_ignored(warnings_logged):
+    load(list(noise(3, 2, 3)), image={"mean": 0.5})
+    assert ["only to pictures" in each for each in warnings_logged] == [True]
+
+
 @pytest.fixture
 def warnings_logged():
     handler, messages = logging.Handler(logging.WARNING), []
@@ -244,6 +249,7 @@ def test_labels_as_people_write_them(tmp_path, text):
         ("3\ncat\n1\n", "labels.txt:2"),
         ("3\n-1\n1\n", "labels.txt:2"),
         ("3\n0.5\n1\n", "labels.txt:2"),
+        ("3\n1e99\n1\n", "labels.txt:2"),
         ("é.png 1\n2\n", "labels.txt:2"),
         ("é.png 1\ncats/a 1.jpg 2\n", "'dogs/a 1.jpg' has no label"),
         ("é.png 1\na 1.jpg 2\na 1.jpg 3\n", "several classes"),

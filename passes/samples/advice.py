@@ -8,23 +8,36 @@ import numpy as np
 from passes import config
 from passes.context import Sample
 from passes.samples.pictures import PictureInput
+from passes.samples.store import fingerprint
 
 
 @dataclass
 class Survey:
-    """The extremes of each input over all the samples."""
+    """The extremes of each input over all the samples, and a fingerprint of each sample."""
 
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     last: Sample = field(default_factory=dict)
+    fingerprints: list[str] = field(default_factory=list)
 
     def add(self, sample: Sample) -> None:
         self.last = sample
+        self.fingerprints.append(fingerprint(sample))
         for name, array in sample.items():
             low, high = self.extremes.get(name, (np.inf, -np.inf))
             if array.size:
                 self.extremes[name] = min(low, float(array.min())), max(high, float(array.max()))
 
-    def doubts(self, picture: PictureInput | None) -> Iterator[str]:
+    def doubts(self, picture: PictureInput | None, image: config.Image) -> list[str]:
+        doubts = list(self._doubts_about_values())
+        if picture and picture.slot.dtype.kind == "f":
+            doubts += _doubts_about_normalising(image, picture.channels)
+        elif not picture and {"scale", "mean", "std"} & image.model_fields_set:
+            doubts.append("`image` applies only to pictures. The samples are arrays, and are used as they are.")
+        if not doubts and len(self.fingerprints) > 1 and len(set(self.fingerprints)) == 1:
+            doubts.append(f"all {len(self.fingerprints)} samples are the same. Calibrate on varied data.")
+        return doubts
+
+    def _doubts_about_values(self) -> Iterator[str]:
         are_all_constant = all(low == high for low, high in self.extremes.values())
         for name, (low, high) in self.extremes.items():
             array = self.last[name]
@@ -37,8 +50,6 @@ class Survey:
                     f"input {name!r} spans {low:g}..{high:g}, which looks like unnormalised pixels. "
                     "Unless the model takes those, normalise the samples as in training."
                 )
-        if picture and picture.slot.dtype.kind == "f":
-            yield from _doubts_about_normalising(picture.settings, picture.channels)
 
 
 def _doubts_about_normalising(image: config.Image, channels: int) -> Iterator[str]:

@@ -32,9 +32,13 @@ def read_labels(path: Path, names: Sequence[str], rows: int) -> list[int]:
 
 def _parse(line: str, place: str) -> tuple[str, int]:
     found = _LINE.fullmatch(line)
-    if not found or found["label"].count(".") > 1 or not float(found["label"]).is_integer():
+    if not found or found["label"].count(".") > 1 or not _is_class(float(found["label"])):
         raise UserError(f"the line does not end in a class: {line[:80]!r}", place=place, cure=_FORMAT)
     return found["file"] or "", int(float(found["label"]))
+
+
+def _is_class(number: float) -> bool:
+    return number.is_integer() and number < 2**31
 
 
 def _aliases(file: str) -> list[str]:

@@ -14,7 +14,7 @@ from passes.samples.labels import read_labels
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
 from passes.samples.sources import Entry, Source
-from passes.samples.store import Samples, Store, fingerprint
+from passes.samples.store import Samples, Store
 
 FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
 
@@ -61,7 +61,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
     image = context.config.image
     picture = PictureInput(only_slot(slots, "a picture", "image.embed"), image) if image.embed else source.picture
     stored_slots = [picture.pixel_slot] if picture else slots
-    loaded, survey, prints = Loaded(picture, image.embed), Survey(), []
+    loaded, survey = Loaded(picture, image.embed), Survey()
     rows: list[Sample] = []
     for entry in context.progress(source.entries(), "reading samples", source.count):
         if picture and not source.picture and not _holds_pixels(entry, picture):
@@ -71,7 +71,6 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         loaded.order.append(len(loaded.names))
         loaded.names.append(entry.name)
         survey.add(sample)
-        prints.append(fingerprint(sample))
         if (size := _rows_to_a_batch(stored_slots, sample, entry.place)) == 1 and not rows:
             loaded.store.append(sample, entry.place)
             continue
@@ -86,13 +85,9 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         loaded.order += [len(loaded.names) - len(rows) + pick for pick in picks[len(rows) :]]
     if not loaded.names:
         raise UserError("there are no samples", place=source.place, cure="Give at least one; a hundred is typical.")
-    loaded.digest = cache.digest(*prints)
-    if advise:
-        doubts = list(survey.doubts(picture))
-        if len(prints) > 1 and len(set(prints)) == 1 and not doubts:
-            doubts.append(f"all {len(prints)} samples are the same. Calibrate on varied data.")
-        for doubt in doubts:
-            context.log.warning("%s", doubt)
+    loaded.digest = cache.digest(*survey.fingerprints)
+    for doubt in survey.doubts(picture, image) if advise else ():
+        context.log.warning("%s", doubt)
     return loaded
 
 

@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from ir import UserError
 from passes import config, plugins
 from passes.context import LOG, Sample
+from passes.parallel import in_parallel
 from passes.samples import files, pictures
 from passes.samples.number_lists import read_numbers
 from passes.samples.pictures import PictureInput
@@ -80,7 +80,8 @@ def _open_folder(root: Path, names: list[str], slots: Sequence[Slot], image: con
     ) -> Source:
         chosen = _choose(list(samples), limit)
         used = {name: root / name for sample in chosen for name in samples[sample]}
-        return Source(str(root), lambda: _read_ahead(root, chosen, read), used, len(chosen), picture)
+        entries = partial(in_parallel, lambda name: Entry(name, str(root / name), read(name)), chosen)
+        return Source(str(root), entries, used, len(chosen), picture)
 
     if parts := _sample_folders(having(PARTS), slots):
         return source(parts, lambda folder: _read_parts(root, folder, parts[folder], slots))
@@ -124,15 +125,6 @@ def _choose(names: list[str], limit: int | None) -> list[str]:
     turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
     chosen = set(sorted(names, key=lambda name: next(turns[os.path.dirname(name)]))[:limit])
     return [name for name in names if name in chosen]
-
-
-def _read_ahead(root: Path, names: Sequence[str], read: Callable[[str], Any]) -> Iterator[Entry]:
-    """Decoders release the GIL, so read a few files at once."""
-    workers = min(8, os.cpu_count() or 1)
-    with ThreadPoolExecutor(workers) as pool:
-        for start in range(0, len(names), 4 * workers):
-            some = names[start : start + 4 * workers]
-            yield from (Entry(name, str(root / name), values) for name, values in zip(some, pool.map(read, some)))
 
 
 def _sample_folders(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
