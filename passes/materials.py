@@ -15,7 +15,7 @@ from passes import cache, plugins
 from passes.context import Context
 from passes.manifest import hash_bytes, hash_file
 from passes.parallel import in_parallel
-from passes.samples import Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
+from passes.samples import Axis, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
 
 
 class Materials:
@@ -61,6 +61,11 @@ class Materials:
             self._load(self._sources)
             shapes = spanned_shapes(self._slots, [run for each in self._loaded.values() for run in each.shapes()])
         graph = import_model(model, shapes)  # before the samples if it can be, as it finds its errors sooner
+        for slot in (each for each in self._slots if each.is_unbounded):
+            sizes = ", ".join(str(Axis(*span)) for span in shapes[slot.name])
+            self.context.log.info(
+                "Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", slot.name, sizes
+            )
         self._load(self._sources)
         self._share_samples()
         return graph

@@ -88,6 +88,12 @@ def test_three_lines_make_a_bundle_that_is_close_to_float(project):
     assert "median" in octavo("bench", project.output, "--seconds", 0).succeeded().out
 
 
+def test_the_summary_says_which_sizes_the_samples_decided(project):
+    for _ in ("built", "cached"):
+        assert "Input 'x' takes [1, 3, 8, 8]" in project.build().succeeded().out
+    assert "takes" not in project.configure(shapes={"x": ["1..2", 3, 8, 8]}).build().succeeded().out
+
+
 def test_float32_needs_no_samples_but_needs_sizes(project):
     project.configure(calibration=None).build().refused("calibration", "float32")
     project.configure(calibration=None, precision="float32").build().refused("'batch'", "shapes:")

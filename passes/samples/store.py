@@ -69,7 +69,8 @@ def naming(samples: Sequence[Sample], index: int) -> Iterator[None]:
         yield
     except runtime.InputError as error:
         place = samples.places[samples.indices[index]] if isinstance(samples, Samples) else f"sample {index}"
-        raise UserError(f"the model cannot run on it: {error}", place=place, cure="Mend it, or leave it out.") from None
+        cure = "Mend it, or leave it out. If its size should do, the export fixed that size: export the model again."
+        raise UserError(f"the sample is refused: {error}", place=place, cure=cure) from None
 
 
 def fingerprint(sample: Sample) -> str:
