@@ -39,9 +39,12 @@ def symbolic_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | 
     if isinstance(op, Reduce) and op.function in ("sum", "product"):
         combine: Any = sum if op.function == "sum" else product
         return np.expand_dims(np.frompyfunc(lambda a, b: combine((a, b)), 2, 1).reduce(inputs[0], op.axis), op.axis)
-    if op.kind not in _ON_DIMS:
-        return None
-    values = np.asarray(np.frompyfunc(_ON_DIMS[op.kind], len(inputs), 1)(*(x.astype(object) for x in inputs)), object)
+    return mapped(_ON_DIMS[op.kind], *(x.astype(object) for x in inputs)) if op.kind in _ON_DIMS else None
+
+
+def mapped(function: Callable[..., Any], *arrays: Any) -> Array | None:
+    """A Python function of each element, with broadcasting; None if it gives None for any."""
+    values = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
     return None if any(each is None for each in values.flat) else values
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ir import folding
 from ir.dims import Dim, ceil_div, tight_bounds, truncated_div
+from ir.folding import mapped
 from ir.ops import Cast, Op
 from ir.tensors import FLOAT, INDEX, Array, TensorType
 
@@ -27,19 +27,14 @@ def follow(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
     if not folding.could_be_sizes(result) or result.dtype not in (FLOAT, np.int32, INDEX, bool):
         return None
     if isinstance(op, Cast):
-        return _each(_truncate if result.dtype.kind == "i" else _ratio if result.dtype == FLOAT else _truth, *inputs)
+        return mapped(_truncate if result.dtype.kind == "i" else _ratio if result.dtype == FLOAT else _truth, *inputs)
     if result.dtype == FLOAT and op.kind in _ON_RATIOS:
-        ratios = [_each(_ratio, each) for each in inputs]
-        return None if any(each is None for each in ratios) else _each(_ON_RATIOS[op.kind], *ratios)
+        ratios = [mapped(_ratio, each) for each in inputs]
+        return None if any(each is None for each in ratios) else mapped(_ON_RATIOS[op.kind], *ratios)
     if isinstance(op, folding.MOVES) or not any(isinstance(x, Ratio | float) for each in inputs for x in each.flat):
         moved = folding.symbolic_result(op, TensorType(INDEX, result.shape), inputs)
-        return _each(_ratio, moved) if result.dtype == FLOAT and moved is not None else moved
+        return mapped(_ratio, moved) if result.dtype == FLOAT and moved is not None else moved
     return None
-
-
-def _each(function: Callable[..., Any], *arrays: Any) -> Array | None:
-    values = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
-    return None if any(each is None for each in values.flat) else values
 
 
 def _ratio(x: Ratio | Dim | float) -> Ratio | None:

@@ -83,7 +83,10 @@ def _binary(function: str, swap: bool = False) -> Callable[[Value, Any], Value]:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Axes may be negative. Numbers, arrays and dimensions that meet a value take its element type."""
+    """Axes may be negative. Numbers, arrays and dimensions that meet a value take its element type.
+
+    A value is always true: `if bias` asks whether an optional input was given, never what it holds.
+    """
 
     emitter: Emitter
     name: str

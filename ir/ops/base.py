@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+
 from ir.dims import Dim, Expr, value_of
 from ir.errors import require
-from ir.tensors import FLOAT, Array, TensorType
+from ir.tensors import FLOAT, INDEX, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,12 @@ def require_float(*types: TensorType) -> None:
 def numbers(dims: tuple[Dim, ...]) -> tuple[int, ...]:
     """Dimensions that are known to be numbers, as they are in `evaluate`."""
     return tuple(value_of(dim, {}) for dim in dims)
+
+
+def require_indices(indices: TensorType) -> None:
+    require(indices.dtype == INDEX, f"indices must be int64, not {indices.dtype}")
+
+
+def from_start(indices: Array, size: int) -> Array:
+    require(np.all((indices >= -size) & (indices < size)), f"an index is outside an axis of {size} elements")
+    return np.where(indices < 0, indices + size, indices)

@@ -6,24 +6,15 @@ import numpy as np
 
 from ir.dims import Shape, same
 from ir.errors import require
-from ir.ops.base import Op, numbers, require_float
+from ir.ops.base import Op, from_start, numbers, require_float, require_indices
 from ir.ops.primitives import PRIMITIVES, fma
 from ir.ops.reductions import is_number
 from ir.tensors import FLOAT, INDEX, Array, TensorType
 
 
-def _require_indices(indices: TensorType) -> None:
-    require(indices.dtype == INDEX, f"indices must be int64, not {indices.dtype}")
-
-
-def _from_start(indices: Array, size: int) -> Array:
-    require(np.all((indices >= -size) & (indices < size)), f"an index is outside an axis of {size} elements")
-    return np.where(indices < 0, indices + size, indices)
-
-
 def _picked(x: TensorType, indices: TensorType, axis: int) -> TensorType:
     """What indices pick along an axis. Their other sizes are those of x, or else all 1 after the axis."""
-    _require_indices(indices)
+    require_indices(indices)
     require(0 <= axis < x.rank == indices.rank, f"{x} and its indices {indices} need one rank, with an axis {axis}")
     whole_rows = all(size == 1 for size in indices.shape[axis + 1 :])
     for other in range(axis if whole_rows else x.rank):
@@ -39,7 +30,7 @@ class Locate(Op):
     shape: Shape
 
     def infer(self, coordinates: TensorType) -> TensorType:
-        _require_indices(coordinates)
+        require_indices(coordinates)
         fits = coordinates.rank > 0 and coordinates.channels == len(self.shape)
         require(fits, f"{coordinates} does not hold coordinates in {list(self.shape)}")
         return coordinates.with_shape(coordinates.shape[:-1])
@@ -47,7 +38,7 @@ class Locate(Op):
     def evaluate(self, coordinates: Array) -> Array:
         position = np.zeros(coordinates.shape[:-1], INDEX)
         for axis, size in enumerate(numbers(self.shape)):
-            position = position * size + _from_start(coordinates[..., axis], size)
+            position = position * size + from_start(coordinates[..., axis], size)
         return position
 
 
@@ -61,7 +52,7 @@ class GatherAlong(Op):
         return _picked(x, indices, self.axis)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return np.take_along_axis(x, _from_start(indices, x.shape[self.axis]), self.axis)
+        return np.take_along_axis(x, from_start(indices, x.shape[self.axis]), self.axis)
 
 
 @dataclass(frozen=True)
@@ -84,7 +75,7 @@ class Scatter(Op):
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
-        result, indices = x.copy(), _from_start(indices, x.shape[self.axis])
+        result, indices = x.copy(), from_start(indices, x.shape[self.axis])
         for step in range(indices.shape[self.axis]):
             places, update = indices.take([step], self.axis), updates.take([step], self.axis)
             if self.function != "Replace":
@@ -104,7 +95,7 @@ class Resample(Op):
 
     def infer(self, x: TensorType, indices: TensorType, weights: TensorType) -> TensorType:
         require_float(x, weights)
-        _require_indices(indices)
+        require_indices(indices)
         require(indices.rank == weights.rank == 2, f"the tables must be [size, taps], not {indices} and {weights}")
         size, _ = map(same, indices.shape, weights.shape)
         return x.with_axis(self.axis, size)
@@ -112,6 +103,6 @@ class Resample(Op):
     def evaluate(self, x: Array, indices: Array, weights: Array) -> Array:
         rows = np.moveaxis(x, self.axis, -1)
         total = np.zeros((*rows.shape[:-1], len(indices)), FLOAT)
-        for places, weight in zip(_from_start(indices, rows.shape[-1]).T, weights.T):
+        for places, weight in zip(from_start(indices, rows.shape[-1]).T, weights.T):
             total = fma(rows[..., places], weight, total)
         return np.moveaxis(total, -1, self.axis)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ir.dims import Dim, Shape, same
 from ir.errors import require
-from ir.ops.base import Op, numbers
+from ir.ops.base import Op, from_start, numbers, require_indices
 from ir.tensors import INDEX, Array, TensorType, broadcast
 
 
@@ -106,13 +106,11 @@ class Gather(Op):
     axis: int
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
-        require(indices.dtype == INDEX, f"indices must be int64, not {indices.dtype}")
+        require_indices(indices)
         return x.with_axis(self.axis, *indices.shape)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        size = x.shape[self.axis]
-        require(np.all((indices >= -size) & (indices < size)), f"an index is outside an axis of {size} elements")
-        return x.take(indices, self.axis)
+        return x.take(from_start(indices, x.shape[self.axis]), self.axis)
 
 
 @dataclass(frozen=True)

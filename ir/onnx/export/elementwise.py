@@ -9,57 +9,18 @@ from numpy.typing import DTypeLike
 from ir.onnx.export.writer import Operand, Writer, exporter
 from ir.ops import Cast, Dequantize, Map, Quantize
 from ir.ops.formula import FORMULAS, Term
-from ir.ops.primitives import BITWISE, COMPARISONS
+from ir.ops.primitives import ARITHMETIC, BITWISE, COMPARISONS
 from ir.tensors import BOOL, CODE, FLOAT, INDEX, Array
 
 ZERO, ONE = np.float32(0), np.float32(1)
-SAME_NAME = frozenset(
-    [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Min",
-        "Max",
-        "Neg",
-        "Abs",
-        "Sqrt",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Less",
-        "LessOrEqual",
-        "Equal",
-        "Where",
-        "And",
-        "Or",
-        "Xor",
-        "Not",
-        "Sign",
-        "Relu",
-        "Sigmoid",
-        "HardSwish",
-        "Gelu",
-        "Mish",
-        "Softplus",
-        "Tanh",
-        "Erf",
-        "Exp",
-        "Log",
-        "Pow",
-        "Sin",
-        "Cos",
-        "Tan",
-        "Asin",
-        "Acos",
-        "Atan",
-        "Sinh",
-        "Cosh",
-        "Asinh",
-        "Acosh",
-        "Atanh",
-    ]
-)
+SAME_NAME = {
+    *ARITHMETIC,
+    *BITWISE,
+    *COMPARISONS,
+    *("Where", "Sqrt", "Floor", "Ceil", "Round", "Sign", "Exp", "Log", "Pow"),
+    *("Relu", "Sigmoid", "HardSwish", "Gelu", "Mish", "Softplus", "Tanh", "Erf"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
+}
 ATTRIBUTES = {"LeakyRelu": ("alpha",), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
 
 

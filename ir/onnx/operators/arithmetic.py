@@ -15,7 +15,7 @@ from ir.tensors import FLOAT, INDEX
 _TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 _UNARY = ("Abs", "Ceil", "Exp", "Floor", "Neg", "Not", "Round", "Sqrt", *_TRIGONOMETRIC)
 _BINARY = ("Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Mul", "Or", "Sub", "Xor")
-_RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
+_RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus"}
 
 
 @importer(*_UNARY, "BitwiseNot", "Expm1", "Log1p")
@@ -30,7 +30,7 @@ def binary(site: Site, a: Value, b: Value) -> Value:
 
 @importer("Greater", "GreaterOrEqual")
 def greater(site: Site, a: Value, b: Value) -> Value:
-    return b.map(_RENAMED[site.operator], a)
+    return a > b if site.operator == "Greater" else a >= b
 
 
 @importer("Sum")

@@ -42,7 +42,7 @@ def branch(site: Site, condition: Value, *, then_branch: gs.Graph, else_branch: 
 def loop(
     site: Site, limit: Value | None = None, condition: Value | None = None, *initial: Any, body: gs.Graph
 ) -> tuple[Any, ...]:
-    """The trip count, or a bound on it, must follow from constants and shapes."""
+    """The trip count, or a bound on it, must follow from constants and fixed sizes."""
     most = site.static(site.dims(limit, "the trip count")[0], "the trip count") if limit else None
     going, carried = condition.reshape() if condition else site.value(True), list(initial)
     scanned, flags = [], []

@@ -56,9 +56,8 @@ def norm_pool(
     site: Site, x: Value, *, kernel_shape: Sequence[int], ceil_mode: int = 0, p: int = 2, **sliding: Any
 ) -> Value:
     geometry = _rounded(Geometry.of(x.shape[2:], kernel_shape, **sliding), x, ceil_mode)
-    powers = (
-        _power(abs(x), p).move_axis(1, -1).pad({i: (each.before, each.after) for i, each in enumerate(geometry, 1)})
-    )
+    amounts = {axis: (slide.before, slide.after) for axis, slide in enumerate(geometry, 1)}
+    powers = _power(abs(x), p).move_axis(1, -1).pad(amounts)
     means = _pool(ops.AveragePool, powers, Geometry(replace(each, before=0, after=0) for each in geometry))
     return _power(means * math.prod(kernel_shape), 1 / p).move_axis(-1, 1)
 
@@ -114,6 +113,6 @@ def _pool(kind: type[ops.MaxPool | ops.AveragePool], x: Value, geometry: Geometr
 
 
 def _power(x: Value, exponent: float) -> Value:
-    return (
-        x if exponent == 1 else x * x if exponent == 2 else x.map("Sqrt") if exponent == 0.5 else x.map("Pow", exponent)
-    )
+    if exponent in (1, 2):
+        return x if exponent == 1 else x * x
+    return x.map("Sqrt") if exponent == 0.5 else x.map("Pow", exponent)

@@ -66,9 +66,8 @@ def grid_sample(
     axes, points = [], grid.shape[:-1]
     for axis, size in enumerate(x.shape[2:], 1):
         share = grid.at(-1, grid.shape[-1] - axis) + 1
-        taps = _Taps.around(
-            share / 2 * (size - 1) if align_corners else (share * size - 1) / 2, mode.removeprefix("bi")
-        )
+        places = share / 2 * (size - 1) if align_corners else (share * size - 1) / 2
+        taps = _Taps.around(places, mode.removeprefix("bi"))
         if padding_mode != "border":
             taps = taps.zero_outside(size) if padding_mode == "zeros" else taps.reflected(size, align_corners)
         axes.append(taps)
@@ -155,6 +154,5 @@ def deformable_convolution(
     samples = planes.apply(ops.Resample(0), rows, shares * mask.reshape(mask.size, 1) if mask else shares)
     windows = samples.split_axis(0, batch, offset_group, cells, product(positions)).transpose(0, 3, 1, 4, 2)
     filters = weights.reshape(weights.shape[0], 1, 1, product(weights.shape[1:]))
-    return layer(ops.Conv(groups=group), windows.reshape(batch, *positions, channels * cells), filters, bias).move_axis(
-        -1, 1
-    )
+    patches = windows.reshape(batch, *positions, channels * cells)
+    return layer(ops.Conv(groups=group), patches, filters, bias).move_axis(-1, 1)

@@ -36,10 +36,8 @@ def short_time_transform(
 ) -> Value:
     """Of frames of a fixed length, up to 4,096."""
     x = x.unsqueeze(-1) if x.rank == 2 else x
-    size, hop = (
-        site.dims(length)[0] if length else window.size if window else x.shape[1],
-        site.integer(step, "the step"),
-    )
+    size = site.dims(length)[0] if length else window.size if window else x.shape[1]
+    hop = site.integer(step, "the step")
     require(hop > 0, f"the step is {hop}")
     frames = x.take(1, site.iota((x.shape[1] - size) // hop + 1).unsqueeze(1) * hop + site.iota(size))
     return _transform(site, frames * window.unsqueeze(1) if window else frames, size, 0, onesided)
