@@ -53,11 +53,12 @@ class Slot:
         array = self._converted(value, place)
         if self.axes is None:
             return array
-        shape = (
-            (1,) * (array.ndim == len(self.axes) - 1) + array.shape if self.axes else array.shape * (array.size != 1)
-        )
+        if not self.axes and array.size == 1:
+            return array.reshape(())
+        shape = (1, *array.shape) if array.ndim == len(self.axes) - 1 else array.shape
         wrong = [axis for axis, size in zip(self.axes, shape) if not axis.admits(size)]
-        if len(shape) == len(self.axes) and not wrong[shape[:1] == (1,) and self.batch > 1 :]:
+        is_one_row = shape[:1] == (1,) and self.batch > 1  # then the batch axis is the first of the wrong ones
+        if len(shape) == len(self.axes) and len(wrong) == is_one_row:
             return array.reshape(shape)
         cure = "Give each sample the input's shape, or that shape less the batch axis."
         if len(shape) == len(self.axes) and all(axis.symbol for axis in wrong):

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 
 from ir import UserError
 from passes import config, plugins
-from passes.context import LOG, Sample
+from passes.context import LOG
 from passes.parallel import in_parallel
-from passes.samples import files, pictures
-from passes.samples.number_lists import read_numbers
+from passes.samples import files, pictures, sample_folders
 from passes.samples.pictures import PictureInput
-from passes.samples.slots import Slot, only_slot, require_inputs
+from passes.samples.slots import Slot, only_slot
 
 ARRAYS = {".npy", ".npz"}
-PARTS = {".npy", ".txt", ".pb"}  # what one input of one sample may be
 FORMS = "Give a .npz or .npy file, a folder of pictures or arrays, or file.py:function."
 
 
@@ -83,8 +81,8 @@ def _open_folder(root: Path, names: list[str], slots: Sequence[Slot], image: con
         entries = partial(in_parallel, lambda name: Entry(name, str(root / name), read(name)), chosen)
         return Source(str(root), entries, used, len(chosen), picture)
 
-    if parts := _sample_folders(having(PARTS), slots):
-        return source(parts, lambda folder: _read_parts(root, folder, parts[folder], slots))
+    if parts := sample_folders.find(having(sample_folders.SUFFIXES), slots):
+        return source(parts, lambda folder: sample_folders.read(root, folder, parts[folder], slots))
     photos, arrays = having(pictures.SUFFIXES), having(ARRAYS)
     if photos and arrays:
         kept = "pictures" if len(photos) >= len(arrays) else "arrays"
@@ -125,47 +123,3 @@ def _choose(names: list[str], limit: int | None) -> list[str]:
     turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
     chosen = set(sorted(names, key=lambda name: next(turns[os.path.dirname(name)]))[:limit])
     return [name for name in names if name in chosen]
-
-
-def _sample_folders(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
-    """The files by folder, if some are named after inputs. An input's name may itself hold slashes."""
-    folders, strays = defaultdict(list), set()
-    for name in names:
-        stem = f"/{os.path.splitext(name)[0]}"
-        endings = [each for slot in slots for each in _spellings(slot) if stem.endswith(f"/{each}")]
-        if endings or re.fullmatch(r"input_\d+\.pb", os.path.basename(name)):
-            folders[stem[1 : -len(max(endings, key=len)) - 1] if endings else os.path.dirname(name)].append(name)
-        else:
-            strays.add(os.path.dirname(name))
-    if set(folders) <= {""} and (len(slots) == 1 and sum(name.endswith(".npy") for name in names) > 1):
-        return {}  # one of many arrays happens to have the input's name
-    # A sample whose files are all misnamed must be reported, not skipped.
-    parents = set(map(os.path.dirname, folders))
-    siblings = {folder for folder in strays if folder and os.path.dirname(folder) in parents}
-    return {folder: folders.get(folder, []) for folder in {*folders, *siblings}}
-
-
-def _spellings(slot: Slot) -> tuple[str, str]:
-    """Not every name is a file's name."""
-    return slot.name, re.sub(r'[/\\:*?"<>|]', "_", slot.name)
-
-
-def _read_parts(root: Path, folder: str, names: Sequence[str], slots: Sequence[Slot]) -> Sample:
-    sample = {}
-    by_name = {spelling.lstrip("/"): slot for slot in slots for spelling in _spellings(slot)}
-    for path in (root / name for name in sorted(names)):
-        stem = os.path.splitext(path.relative_to(root / folder).as_posix())[0]
-        if path.suffix.lower() == ".pb":
-            name, values = files.read_tensor(path)
-            by_position = {f"input_{index}": slot for index, slot in enumerate(slots)}
-            slot = by_name.get(name) or by_position.get(stem) or by_name.get(stem)
-        elif path.suffix.lower() == ".txt":
-            values = read_numbers(path, slot := by_name[stem])
-        else:
-            [values] = files.read_sample(path, [slot := by_name[stem]]).values()
-        if slot and slot.name in sample:
-            cause = f"this is a second file for the input {slot.name!r}"
-            raise UserError(cause, place=str(path), cure="Keep one file for each input.")
-        sample[slot.name if slot else path.name] = values
-    require_inputs(slots, [*sample, *sorted(os.listdir(root / folder))], str(root / folder))
-    return sample

@@ -1,19 +1,19 @@
 """Merging constant multiplications and additions with each other, and with the layers around them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ir import Array, Builder, Graph, Node, Rule, rewrite
 from ir.dims import highest
-from ir.ops import Attention, Cast, Conv, Convolution, MatMul, MaxPool, Normalize, Pad, QConv, Softmax, Window
+from ir.ops import Attention, Cast, Conv, Convolution, MatMul, Normalize, QConv, Softmax
 from ir.ops.primitives import COMPARISONS
 from ir.tensors import FLOAT
 from passes.context import Context
 from passes.simplify.identities import tidy
-from passes.simplify.matching import both_ways, private_producer, result_of, scalar
-from passes.simplify.views import before_reshape
+from passes.simplify.matching import both_ways, private_producer, result_of
+from passes.simplify.padding import fold_padding
 
 # A constant beyond this is a mask or a trick of rounding, whose effect depends on the order of operations.
 MODERATE = 2.0**20
@@ -150,39 +150,6 @@ def fold_into_layer_after(builder: Builder, node: Node) -> str | None:
 def _is_own_constant(builder: Builder, tensor: str) -> bool:
     """Changing shared weights for one reader would store them twice."""
     return tensor in builder.constants and builder.uses[tensor] == 1
-
-
-def fold_padding(builder: Builder, node: Node) -> str | None:
-    """A Pad of height and width, with the value that the window would assume anyway."""
-    if not isinstance(op := node.op, Convolution | MaxPool):
-        return None
-    x, shape = node.inputs[0], builder.shape(node.inputs[0])
-    pad = builder.producer(before_reshape(builder, x))
-    if not pad or not isinstance(pad.op, Pad) or len(shape) != 4:
-        return None
-    before, after, inner = list(pad.op.before), list(pad.op.after), builder.shape(pad.output)
-    if inner != shape:
-        if (inner[:1], 1, inner[1:]) != (shape[:1], shape[1], shape[2:]):  # a sequence, as a map of height 1
-            return None
-        before.insert(1, 0)
-        after.insert(1, 0)
-    top, left, bottom, right = (a + b for a, b in zip(op.pads, (*before[1:3], *after[1:3])))
-    wider = replace(op, pads=(top, left, bottom, right))
-    if any(before[::3] + after[::3]) or not _pads_alike(builder, wider, node, pad):
-        return None
-    unpadded = builder.reshape(pad.inputs[0], (size - a - b for size, a, b in zip(shape, before, after)))
-    return builder.emit(wider, unpadded, *node.inputs[1:])
-
-
-def _pads_alike(builder: Builder, wider: Window, node: Node, pad: Node) -> bool:
-    value = scalar(builder, pad.inputs[1])
-    if isinstance(wider, MaxPool):  # after a Relu, zeros never win in a window that holds a cell of the picture
-        reaches = all(highest(amount) < wider.kernel[side % 2] for side, amount in enumerate(wider.pads))
-        loses = value == -np.inf or (value == 0 and builder.producer(pad.inputs[0], "Relu") is not None)
-        return reaches and loses and wider.dilations == (1, 1)
-    if builder.dtype(pad.output) == FLOAT:
-        return value == 0
-    return bool(np.all(builder.constants[node.inputs[-1]] == value))
 
 
 def fuse_multiply_add(builder: Builder, node: Node) -> str | None:

@@ -1,0 +1,59 @@
+"""Samples that are each a folder, with a file for each input."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ir import UserError
+from passes.context import Sample
+from passes.samples import files
+from passes.samples.number_lists import read_numbers
+from passes.samples.slots import Slot, require_inputs
+
+SUFFIXES = {".npy", ".txt", ".pb"}
+
+
+def find(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
+    """The files by folder, if some are named after inputs. An input's name may itself hold slashes."""
+    folders, strays = defaultdict(list), set()
+    for name in names:
+        stem = f"/{os.path.splitext(name)[0]}"
+        endings = [each for slot in slots for each in _spellings(slot) if stem.endswith(f"/{each}")]
+        if endings or re.fullmatch(r"input_\d+\.pb", os.path.basename(name)):
+            folders[stem[1 : -len(max(endings, key=len)) - 1] if endings else os.path.dirname(name)].append(name)
+        else:
+            strays.add(os.path.dirname(name))
+    if set(folders) <= {""} and (len(slots) == 1 and sum(name.endswith(".npy") for name in names) > 1):
+        return {}  # one of many arrays happens to have the input's name
+    # A sample whose files are all misnamed must be reported, not skipped.
+    parents = set(map(os.path.dirname, folders))
+    siblings = {folder for folder in strays if folder and os.path.dirname(folder) in parents}
+    return {folder: folders.get(folder, []) for folder in {*folders, *siblings}}
+
+
+def _spellings(slot: Slot) -> tuple[str, str]:
+    """Not every name is a file's name."""
+    return slot.name, re.sub(r'[/\\:*?"<>|]', "_", slot.name)
+
+
+def read(root: Path, folder: str, names: Sequence[str], slots: Sequence[Slot]) -> Sample:
+    sample = {}
+    by_name = {spelling.lstrip("/"): slot for slot in slots for spelling in _spellings(slot)}
+    for path in (root / name for name in sorted(names)):
+        stem = os.path.splitext(path.relative_to(root / folder).as_posix())[0]
+        if path.suffix.lower() == ".pb":
+            name, values = files.read_tensor(path)
+            by_position = {f"input_{index}": slot for index, slot in enumerate(slots)}
+            slot = by_name.get(name) or by_position.get(stem) or by_name.get(stem)
+        elif path.suffix.lower() == ".txt":
+            values = read_numbers(path, slot := by_name[stem])
+        else:
+            [values] = files.read_sample(path, [slot := by_name[stem]]).values()
+        if slot and slot.name in sample:
+            cause = f"this is a second file for the input {slot.name!r}"
+            raise UserError(cause, place=str(path), cure="Keep one file for each input.")
+        sample[slot.name if slot else path.name] = values
+    require_inputs(slots, [*sample, *sorted(os.listdir(root / folder))], str(root / folder))
+    return sample
