@@ -1,7 +1,7 @@
 """ONNX's own node tests, imported. `python -m tests.node_cases` runs them all as compiled C, and counts."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -11,7 +11,8 @@ from onnx.backend.test.loader import load_model_tests
 from ir import Graph, UserError
 from ir.onnx import import_model
 from passes import bundle
-from passes.simplify import SIMPLIFICATIONS, InferShapes
+from tests.same_bytes import side_by_side
+from tests.sketches import simplify
 
 TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "BOOL")} | {
     getattr(onnx.TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
@@ -77,12 +78,6 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def simplified(graph):
-    for each in (InferShapes, *SIMPLIFICATIONS):
-        graph = each()(graph, None)
-    return graph
-
-
 def batches(cases, size):
     """Cases that can share a build: no two of a batch have a symbol of the same name."""
     groups = []
@@ -98,15 +93,10 @@ def batches(cases, size):
 
 def compiled_faults(cases):
     """By name, what is wrong with each case as C. They share one build, since the C compiler is the slow part."""
-    inputs, outputs, nodes, constants, types = {}, {}, [], {}, {}
-    for case in cases:
-        graph, own = simplified(case.graph), f"{case.name}/".__add__
-        inputs |= {own(name): case.inputs[name] for name in graph.inputs}
-        outputs |= {own(public): own(name) for public, name in graph.outputs.items()}
-        nodes += [replace(x, inputs=tuple(map(own, x.inputs)), output=own(x.output)) for x in graph.nodes]
-        constants |= {own(name): value for name, value in graph.constants.items()}
-        types |= {own(name): kind for name, kind in graph.types.items()}
-    results = bundle.load_graph(Graph(tuple(inputs), outputs, tuple(nodes), constants, types)).run(inputs)
+    graph = side_by_side({case.name: simplify(case.graph) for case in cases})
+    results = bundle.load_graph(graph).run(
+        {f"{case.name}/{x}": case.inputs[x] for case in cases for x in case.graph.inputs}
+    )
     faults = {case.name: case.fault([results[f"{case.name}/{x}"] for x in case.graph.outputs]) for case in cases}
     return {name: fault for name, fault in faults.items() if fault}
 

@@ -31,11 +31,16 @@ def one_node(operator, inputs, opset=18, outputs=1, constants=(), **attributes):
     return model, feeds
 
 
-def oracle(model, feeds):
+def plain_session(model):
+    """ONNX Runtime on one thread, silent, and with none of its rewrites."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
+
+
+def oracle(model, feeds):
+    return plain_session(model).run(None, feeds)
 
 
 def imported(model, feeds, shapes=None):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from tests.cases.builder import Graph
+from tests.onnx_text import plain_session
 
 OPSET = 20
 MOST_ELEMENTS, LARGEST = 30_000, 1e4
@@ -119,16 +119,12 @@ def _run(node, constants, feeds, rng):
         helper.make_tensor_value_info(name, numpy_helper.from_array(x.value).data_type, x.value.shape)
         for name, x in feeds.items()
     ]
-    model = _model([node], inputs, node.output, constants)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 
     def shake(x):
         return np.asarray(x + NOISE * scale_of(x) * rng.uniform(-1, 1, x.shape), x.dtype) if x.dtype.kind == "f" else x
 
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
+        session = plain_session(_model([node], inputs, node.output, constants))
         values = session.run(None, {name: x.value for name, x in feeds.items()})
         trials = ({name: shake(x.shaken[turn]) for name, x in feeds.items()} for turn in range(SHAKES))
         return values, *(session.run(None, trial) for trial in trials)
