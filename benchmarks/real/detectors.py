@@ -44,5 +44,5 @@ _SMALL = Photos("input.1", 352, 352, stretch=True, bgr=True, mean=(0,), std=(1,)
 _LARGE = Photos(height=512, width=512, stretch=True)
 TASKS = [
     Task("fastestdet", _SMALL.feeds, _fastest_det, partial(compare_boxes, CONFIDENT), 872),
-    Task("detr", _LARGE.feeds, _detr, partial(compare_boxes, DETR_CONFIDENT), 80, calibration=16),
+    Task("detr", _LARGE.feeds, _detr, partial(compare_boxes, DETR_CONFIDENT), 872, calibration=32),
 ]
