@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from passes.config_file import load_config
     from passes.context import Context
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {"compile_model": "build", "Config": "config", "load_config": "config_file", "Context": "context"}
 
 
