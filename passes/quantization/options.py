@@ -15,7 +15,7 @@ from passes.calibration.layers import by_weight, filters, is_depthwise, is_share
 from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
 from passes.calibration.statistics import Sensitivity
-from passes.codegen.costs import Layer
+from passes.codegen.costs import PANEL, Layer
 from passes.codegen.runs import STEP, lane_limit
 from passes.config import Config, Quantization
 from passes.context import Context
@@ -32,7 +32,8 @@ WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own 
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
 LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
 ELEMENT_CYCLES = 0.1  # of an elementwise node, such as rounding
-PEAK_CYCLES, ROW_CYCLES = 0.3, 25  # to find a row's scale: for each element, and once
+PEAK_CYCLES, ROW_CYCLES = 0.4, 25  # to find a row's scale: for each element, and once
+PATCH_CYCLES, MOST_TAPS = 0.3, 49  # to gather and round an element of a patch; each tap takes nodes of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,7 @@ class Options:
         floor = self._limits[source][0].min()
         if not all(self._costs[node.output].op.is_pointwise for node in nodes):
             op, sensitivity = self._costs[nodes[0].output].op, self._statistics.sensitivities[nodes[0].output]
-            is_alone = graph.only_consumer(source) and op.groups == 1 and op.kernel != (1, 1)
+            is_alone = graph.only_consumer(source) and op.groups == 1 and 1 < math.prod(op.kernel) <= MOST_TAPS
             if not is_alone or static.noise(seen) @ sensitivity.inputs < HARMFUL["dense"]:
                 return [static]
             return [static, PerRow.best(seen, min(floor, 0), self._stakes(nodes), math.prod(op.kernel))]
@@ -248,7 +249,8 @@ def _rounding_cycles(encoding: Encoding, kind: TensorType) -> float:
     rows, channels = highest(kind.rows), highest(kind.channels)
     if isinstance(encoding, Static):
         return rows * channels * ELEMENT_CYCLES
-    return rows * (channels * (PEAK_CYCLES + 2 * ELEMENT_CYCLES * encoding.taps) + ROW_CYCLES)
+    copies = 0 if encoding.taps == 1 else encoding.taps * max(channels, PANEL) * PATCH_CYCLES
+    return rows * (channels * (PEAK_CYCLES + ELEMENT_CYCLES) + ROW_CYCLES + copies)
 
 
 def _instead(wide: Choice, harm: float, costs: Layer) -> Choice:
