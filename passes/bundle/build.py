@@ -22,7 +22,7 @@ from passes.codegen.targets import Target
 if TYPE_CHECKING:
     from passes.context import Context
 
-FAST, QUICK_TO_COMPILE = "-O2", "-O0"
+FAST, HASTY, QUICK_TO_COMPILE = "-O2", "-O1", "-O0"
 Lower = Callable[[Graph, Target], Program]
 
 
@@ -66,7 +66,7 @@ def write_bundle(
     for name in ("model.h", "model.c", "weights.c", "example.c"):
         sources.add(name, interface.render(name))
     for target, program in programs.items():
-        _add_program(sources, program, target.identifier, compiler.flags_for(target), prefix)
+        _add_program(sources, program, target.identifier, compiler.flags_for(target), prefix, toolchain.is_hasty)
     sources.compile("model.c", "model.o", QUICK_TO_COMPILE, f"-DOCTAVO_SCOPE={prefix}")
     for name in ["engine"] if is_wasm else ["engine", "threads"]:
         sources.copy(f"{name}.c", TEMPLATES / "bundle" / f"{name}.c")
@@ -86,7 +86,9 @@ def write_bundle(
     (folder / "manifest.json").write_bytes(json.dumps(manifest, indent=2).encode() + b"\n")
 
 
-def _add_program(sources: Sources, program: Program, tag: str, target_flags: Sequence[str], prefix: str) -> None:
+def _add_program(
+    sources: Sources, program: Program, tag: str, target_flags: Sequence[str], prefix: str, is_hasty: bool
+) -> None:
     flags = (*target_flags, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
     variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants)}
     kernels = {f"kernels/{path.name}": path for path in program.kernels}
@@ -95,7 +97,8 @@ def _add_program(sources: Sources, program: Program, tag: str, target_flags: Seq
     for path in program.kernels:
         for file in (path, path.with_suffix(".h")):
             sources.copy(f"kernels/{file.name}", file)
-    levels = dict.fromkeys([*variants, *kernels], FAST) | {f"{tag}/schedule.c": QUICK_TO_COMPILE}  # the slowest first
+    levels = dict.fromkeys(variants, HASTY if is_hasty else FAST) | dict.fromkeys(kernels, FAST)  # the slowest first
+    levels[f"{tag}/schedule.c"] = QUICK_TO_COMPILE
     for name, level in levels.items():
         object_name = f"{tag}-{name.removeprefix(f'{tag}/').removesuffix('.c').replace('/', '-')}.o"
         sources.compile(name, object_name, level, *flags, target_header=f"simd/{tag}.h")

@@ -6,7 +6,7 @@ import platform
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +27,7 @@ _ZIG_DEFAULTS = ("-g0", "-fno-sanitize=undefined")  # otherwise it adds paths an
 @dataclass(frozen=True)
 class Toolchain:
     command: str | None = None  # a command line, or `zig` and its flags; by default $CC, then cc
+    is_hasty: bool = False  # generated kernels are then quicker to compile and a little slower, with the same results
 
     def select(self, names: Sequence[str]) -> tuple[Compiler, list[Target]]:
         """The compiler for these targets, and the targets, best first."""
@@ -64,10 +65,10 @@ class Toolchain:
     def native(self) -> "Toolchain":
         """One that builds for this machine, as calibration needs: itself, unless it is a cross compiler."""
         is_zig = self._words()[0] == "zig"
-        for candidate in (self, Toolchain("zig" if is_zig else None)):
+        for candidate in (self, replace(self, command="zig" if is_zig else None)):
             if candidate._compiler(HOST_ARCHITECTURE).platform == f"{HOST_ARCHITECTURE}-{HOST_SYSTEM}":
                 return candidate
-        return Toolchain("cc")
+        return replace(self, command="cc")
 
     def host_target(self) -> str:
         return _best_target(self.native()._compiler(HOST_ARCHITECTURE))

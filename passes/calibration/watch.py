@@ -1,7 +1,7 @@
 """Running a float graph as C, to look at its tensors."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,8 @@ class Watcher:
         computed = {node.output for node in graph.nodes}
         wanted = {name: name for name in (*tensors, *self._masks) if name in computed}
         self._graph, self._samples = graph, context.samples
-        self._model = load_graph(graph.with_outputs(wanted), context.toolchain, threads) if wanted else None
+        toolchain = replace(context.toolchain, is_hasty=True)
+        self._model = load_graph(graph.with_outputs(wanted), toolchain, threads) if wanted else None
         self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
 
     def run(self, index: int) -> Run:
