@@ -42,8 +42,9 @@ matrix KERNEL(gather_patches)(const gemm_args *, size_t group, size_t first, siz
 INLINE panel panel_of(const gemm_args *a, size_t index, size_t rows, size_t columns)
 {
     const uint8_t *weights = a->weights + index * a->steps * PANEL_STEP_BYTES;
-    return (panel){weights, a->steps, columns, a->run, a->offsets ? a->offsets + index * 16 : NULL,
-                   (uintptr_t)weights + a->steps * PANEL_STEP_BYTES, prefetch_pace(rows)};
+    return (panel){.weights = weights, .steps = a->steps, .columns = columns, .run = a->run,
+                   .offsets = a->offsets ? a->offsets + index * 16 : NULL,
+                   .ahead = (uintptr_t)weights + a->steps * PANEL_STEP_BYTES, .pace = prefetch_pace(rows)};
 }
 
 typedef struct {

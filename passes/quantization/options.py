@@ -158,7 +158,7 @@ class Options:
         return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
 
     def _with_fewer_codes(self, way: Way, nodes: list[Node]) -> Iterator[Way]:
-        """A 16-bit sum bounds the product of codes and weights. Where the weights do most of the harm, they get more."""
+        """A 16-bit sum bounds the product of codes and weights. Where weights do most of the harm, they get more."""
         source, seen = nodes[0].inputs[0], self._statistics.tensors[nodes[0].inputs[0]]
         choices = {node: way.options[node.output] for node in nodes}
         if not way.encoding or all(len(each) == 1 for each in choices.values()):

@@ -60,8 +60,9 @@ class Inserter:
         rounded = [name for name in node.inputs if node.output in self._readers.get(name, ())]
         if not rounded:
             return None if op is node.op else builder.emit(op, *node.inputs)
-        if isinstance(encoding := self._encodings[rounded[0]], PerRow) and encoding.taps > 1:
-            return _layer_on_patches(builder, node, encoding)
+        encoding = self._encodings[rounded[0]]
+        if isinstance(op, ops.Conv) and isinstance(encoding, PerRow) and encoding.taps > 1:
+            return _layer_on_patches(builder, node, op, encoding)
         if isinstance(op, Pool):
             return self._read(builder, node.inputs[0], op)
         return builder.emit(op, *(self._read(builder, name) if name in rounded else name for name in node.inputs))
@@ -129,9 +130,8 @@ def _quantize(builder: Builder, x: str, encoding: Static) -> str:
     return builder.emit(ops.Quantize(encoding.top), x, _compact(1 / encoding.steps), _compact(encoding.zeros))
 
 
-def _layer_on_patches(builder: Builder, node: Node, encoding: PerRow) -> str:
+def _layer_on_patches(builder: Builder, node: Node, op: ops.Conv, encoding: PerRow) -> str:
     """One sum can have only one scale, so each patch is rounded by itself, for a pointwise layer to read."""
-    assert isinstance(op := node.op, ops.Conv)
     x, weights, bias = node.inputs
     _, height, width = op.positions(builder.shape(x))
 
