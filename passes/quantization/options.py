@@ -1,12 +1,12 @@
 """The ways in which each layer could be computed, each with its time and its harm to the outputs."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ir import Array, Graph, Node, Range, TensorType
+from ir import Array, Graph, Node, TensorType
 from ir.dims import ceil_div, highest
 from ir.ops import Conv
 from passes.calibration.balance import Stakes
@@ -14,15 +14,15 @@ from passes.calibration.carry import ANYTHING, carry
 from passes.calibration.layers import by_weight, filters, is_depthwise, is_shared, layers, matching
 from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
-from passes.calibration.statistics import Sensitivity
 from passes.codegen.costs import PANEL, Layer
 from passes.codegen.runs import STEP, lane_limit
 from passes.config import Config, Quantization
 from passes.context import Context
+from passes.quantization.choices import Choice, Way
 from passes.quantization.encodings import Encoding, PerRow, Static
 from passes.quantization.rounding import choose_scales, weight_limit
 
-RUNS = (1, 2, 4, 8, 16)
+RUNS, USUAL_RUN = (1, 2, 4, 8, 16), 8
 MORE_RUNS = (6, 12)  # for filters that are rounded in one block
 LOWER_TOPS = (181, 127)  # half a bit less, and a whole one
 EXACT = 1e-3  # noise, in squared steps, of values that lie on their codes; such an input keeps them all
@@ -34,46 +34,6 @@ LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it wou
 ELEMENT_CYCLES = 0.1  # of an elementwise node, such as rounding
 PEAK_CYCLES, ROW_CYCLES = 0.4, 25  # to find a row's scale: for each element, and once
 PATCH_CYCLES, MOST_TAPS = 0.3, 49  # to gather and round an element of a patch; each tap takes nodes of its own
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """How one layer is computed."""
-
-    name: str  # of its node in the model
-    source: str  # its input, in the float graph
-    precision: str  # "static" or "per-row" for codes; "weights" for a float input; or "float"
-    cycles: float
-    run: int = 0
-    density: float = 1  # of its input's codes, if that is low enough to be of use
-    input_noise: Array | float = 0  # the variance that rounding adds to each input channel
-    output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
-    harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
-    reason: str = ""  # why it is wider than usual
-    least_worth: float = 0  # the `time_per_db` from which it is allowed
-    top: int = 255  # its input's greatest code
-    span: Range | None = None  # the range of its input, if that is rounded
-
-    def harm_under(self, sensitivity: Sensitivity) -> float:
-        return float(np.sum(sensitivity.inputs * self.input_noise) + np.sum(sensitivity.outputs * self.output_noise))
-
-
-@dataclass(frozen=True)
-class Way:
-    """One encoding of a tensor, and the choices that it leaves each layer that reads it."""
-
-    encoding: Encoding | None
-    cycles: float
-    options: Mapping[str, list[Choice]]
-
-    def at(self, price: float, worth: float) -> tuple[float, dict[str, Choice]]:
-        """The least cost and its choices, when noise costs so many cycles."""
-
-        def cost(choice: Choice) -> float:
-            return choice.cycles + price * choice.harm if choice.least_worth <= worth else math.inf
-
-        best = {name: min(choices, key=cost) for name, choices in self.options.items()}
-        return self.cycles + sum(map(cost, best.values())), best
 
 
 def is_automatic(config: Config) -> bool:
@@ -184,15 +144,16 @@ class Options:
         if isinstance(encoding, PerRow):
             dense = replace(dense, op=Conv(groups=dense.op.groups))
         sparse = replace(dense, density=density)
-        costs = sparse if sparse.sparse_cycles(8) < WORTH_SKIPPING * dense.int8_cycles(8) else dense
+        costs = sparse if sparse.sparse_cycles(USUAL_RUN) < WORTH_SKIPPING * dense.int8_cycles(USUAL_RUN) else dense
         runs = [0]
         if self._settings.weights == "auto" and node.name in self._runs:
             runs = [self._runs[node.name]]
         elif self._settings.weights == "auto" and self._settings.narrow_sums:
             runs = _useful_runs(costs, self._statistics.correlations[node.output].blocks.count == 1)
-        span = self._graph.ranges[node.inputs[0]]
+        source = node.inputs[0]
         scaling = costs.rows * costs.outputs * ELEMENT_CYCLES / 2 if isinstance(encoding, PerRow) else 0
-        plain = Choice(node.name, node.inputs[0], encoding.precision, 0, 0, costs.density, input_noise, span=span)
+        plain = Choice(node.name, source, encoding.precision, 0, density=costs.density, input_noise=input_noise)
+        plain = replace(plain, span=self._graph.ranges[source])
         return [
             self._judged(node, replace(plain, cycles=costs.int8_cycles(run) + scaling, run=run, output_noise=noise))
             for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))

@@ -12,8 +12,9 @@ from ir.ops.windows import Pool
 from passes.calibration.layers import is_shared
 from passes.config import Config
 from passes.context import Context
+from passes.quantization.choices import Choice
 from passes.quantization.encodings import PerRow, Static
-from passes.quantization.options import Choice, skipped
+from passes.quantization.options import skipped
 from passes.quantization.plan import make_plan
 
 QUICK = {"Silu": "QuickSilu", "Gelu": "QuickGelu"}  # as good, beside the rounding that follows
