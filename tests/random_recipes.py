@@ -198,7 +198,7 @@ def normalization(g, x):
     if kind == "layer":
         return g.op("LayerNormalization", x, g.bias(*shape[axis:]) + 1, g.bias(*shape[axis:]), axis=axis)
     if kind == "instance":
-        need(sides(g, x))
+        need(math.prod(sides(g, x)) > 1)  # of one element the answer is the bias, which ONNX Runtime misses
         return g.op("InstanceNormalization", x, g.bias(shape[1]) + 1, g.bias(shape[1]))
     if kind == "spelt out":
         centred = g.op("Sub", x, g.op("ReduceMean", x, ints(axis))) if g.pick(False, True) else x
