@@ -137,6 +137,9 @@ DIFFERENTIABLE = {
     "softmax": lambda b, x: b.emit(ops.Softmax(), x),
     "product": lambda b, x: b.emit(ops.MatMul(), x, b.transpose(x, (0, 1, 3, 2))),
     "attention": lambda b, x: b.emit(ops.Attention(0.2), x, b.map("Neg", x), b.map("Relu", x)),
+    "assignment": lambda b, x: b.emit(
+        ops.Scatter(1), x, np.full((2, 1, 1, 1), 3), b.map("Mul", b.slice(x, 1, 0, 1), 50.0)
+    ),
     "moves": lambda b, x: b.emit(ops.Concat(1), b.slice(x, 1, 1, 3, 2), b.emit(ops.Gather(1), x, np.int64([2, 2]))),
 }
 

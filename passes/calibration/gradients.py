@@ -12,7 +12,7 @@ from ir.tensors import FLOAT
 from passes.calibration.watch import Run
 
 TABLE = 2048  # the points at which the slope of a costly function is worked out
-MOVES = (ops.Concat, ops.Gather, ops.GatherAlong, ops.Pad, ops.Slice)
+MOVES = (ops.Concat, ops.Gather, ops.GatherAlong, ops.Pad, ops.Slice, ops.Trim)
 LINEAR = ("Add", "Sub", "Neg", "Reshape", "Transpose", "Expand", "Concat", "Slice", "Pad", "AveragePool")
 
 
@@ -42,7 +42,8 @@ def pull_back(
         return np.broadcast_to(np.float32(0), shape_in(run, graph, name)) if known is None else known
 
     op, inputs, output = node.op.at(run.sizes), [value(name) for name in node.inputs], value(node.output)
-    rule = _moved if isinstance(op, MOVES) else _RULES.get(type(op))
+    moves = isinstance(op, MOVES) or (isinstance(op, ops.Scatter) and op.function == "Replace")
+    rule = _moved if moves else _RULES.get(type(op))
     for index, (name, x) in enumerate(zip(node.inputs, inputs)):
         if wanted[index] and graph.types[name].dtype == FLOAT:
             if not x.size or not gradient.size:
