@@ -317,8 +317,8 @@ def differences(b, x):
     return b.emit(ops.Concat(3), delicate, layer(b, "ordinary", b.map("Relu", x), 8))
 
 
-def twins(rng):
-    x = rng.uniform(-1, 1, (1, 8, 8, 8)).astype(np.float32)
+def twins(rng, side=8):
+    x = rng.uniform(-1, 1, (1, side, side, 8)).astype(np.float32)
     x[..., 1] = x[..., 0] + 1e-3 * x[..., 1]
     return {"x": x}
 
@@ -339,6 +339,30 @@ def test_the_guard_catches_what_the_plan_misses():
     assert trial.decibels(trial.quantize(), np.s_[..., 0]) < 3
     assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 30
     assert [each.name for each in trial.context.decisions if "ruined" in each.reason] == ["difference"]
+
+
+def thresholded(values):
+    """The rows of `values` whose score passes, as a detector returns its boxes."""
+
+    def build(b, x):
+        scores = b.reshape(layer(b, "scores", b.map("Relu", x), 1), (1024,))
+        places = b.emit(ops.NonZero(), b.map("Less", 0.1, scores))
+        rows = values(b, x)
+        return b.emit(ops.Gather(0), b.reshape(rows, (1024, b.shape(rows)[-1])), places)
+
+    return Trial(build, lambda rng: twins(rng, 32))
+
+
+def test_rows_that_a_threshold_shifts_are_not_taken_for_damage():
+    trial = thresholded(lambda b, x: layer(b, "boxes", x, 4))
+    trial.quantize(guard=True)
+    assert trial.context.decisions == []
+
+
+def test_what_a_threshold_picks_among_is_guarded():
+    trial = thresholded(differences)
+    trial.quantize(guard=True)
+    assert [decision.name for decision in trial.context.decisions] == ["difference"]
 
 
 def test_infinite_values_keep_a_layer_in_float():

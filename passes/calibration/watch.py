@@ -7,14 +7,14 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.dims import as_symbol
-from ir.ops import ArgReduce, Attention, NonMaxSuppression, TopK
+from ir.ops import ArgReduce, Attention, Gather, GatherAlong, NonMaxSuppression, NonZero, TopK
 from ir.tensors import FLOAT
 from passes.bundle import load_graph
 from passes.context import Context
 from passes.samples import naming
 
 HIDDEN = -1000  # a mask this low leaves a key no weight
-SELECTIONS = (ArgReduce, NonMaxSuppression, TopK)
+SELECTIONS = (ArgReduce, NonMaxSuppression, NonZero, TopK)
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,26 @@ class Watcher:
 
 
 def results(graph: Graph) -> list[str]:
-    """The float tensors that a user cares for: the outputs, and whatever a decision among them is made from."""
+    """The float tensors that a user cares for: the outputs, and whatever a decision is made from or picks among."""
     wanted = dict.fromkeys(_logits(graph, name) or name for name in graph.outputs.values())
+    picked = reordered(graph)
     for node in reversed(graph.nodes):
+        if isinstance(node.op, Gather | GatherAlong) and node.inputs[1] in picked and node.inputs[0] not in picked:
+            wanted[node.inputs[0]] = None
         if (node.output in wanted and graph.types[node.output].dtype != FLOAT) or isinstance(node.op, SELECTIONS):
             wanted |= dict.fromkeys(node.inputs)
-    weighted = downstream(graph, [node for node in graph.nodes if node.kind in ("Conv", "Gather")])
+    weighted = _weighted(graph)
     return [name for name in wanted if graph.types[name].dtype == FLOAT and name in weighted]
+
+
+def reordered(graph: Graph) -> set[str]:
+    """The tensors that follow a decision which noise may change, so that their elements cannot be compared."""
+    weighted = _weighted(graph)
+    return downstream(graph, [x for x in graph.nodes if isinstance(x.op, SELECTIONS) and x.output in weighted])
+
+
+def _weighted(graph: Graph) -> set[str]:
+    return downstream(graph, [node for node in graph.nodes if node.kind in ("Conv", "Gather")])
 
 
 def _logits(graph: Graph, tensor: str) -> str | None:

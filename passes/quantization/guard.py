@@ -9,7 +9,7 @@ from ir import Array, Graph, model_name
 from passes.bundle import load_graph
 from passes.calibration.ranges import is_imposed
 from passes.calibration.sensitivity import Prober, averages, signals
-from passes.calibration.watch import SELECTIONS, downstream, results
+from passes.calibration.watch import reordered, results
 from passes.context import Context
 from passes.parallel import in_parallel
 from passes.quantization.options import is_automatic
@@ -51,7 +51,7 @@ def _damage(graph: Graph, context: Context) -> dict[str, Array]:
     if not witnesses:
         return {}
     quantized = quantize(graph, context)
-    chosen = downstream(graph, [node for node in graph.nodes if isinstance(node.op, SELECTIONS)])  # may be reordered
+    chosen = reordered(graph)
     judged = [name for name in results(graph) if name not in chosen and name in quantized.types]
     if not (judged := [name for name in judged if name in witnesses[0]]):
         return {}
