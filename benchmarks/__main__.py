@@ -61,7 +61,7 @@ def measure(bench: Workbench, options: argparse.Namespace) -> Iterator[tuple[str
         count = options.samples or bench.model.validation
         yield "accuracy", parts.accuracy(bench, engines, count, max(options.threads))
     if "compile" in options.parts:
-        yield "compile", parts.compile_cost(bench, engines)
+        yield "compile", parts.compile_cost(bench, engines, options.rounds)
     if "startup" in options.parts:
         yield "startup", parts.startup(bench, engines, options.rounds)
 

@@ -69,11 +69,20 @@ def score(expected: list[np.ndarray], found: list[np.ndarray], labels: np.ndarra
     return figures
 
 
-def compile_cost(bench: Workbench, engines: Sequence[Engine]) -> Figures:
-    """Seconds and peak megabytes of whole processes, and the seconds of NNCF's quantization alone."""
+def compile_cost(bench: Workbench, engines: Sequence[Engine], rounds: int) -> Figures:
+    """Seconds and peak megabytes of whole processes, and the seconds of NNCF's quantization alone. They take turns."""
+    trials = [_compile_once(bench, engines) for _ in range(rounds)]
+    return {state: _medians([trial[state] for trial in trials]) for state in trials[0]}
+
+
+def _medians(trials: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: statistics.median(trial[key] for trial in trials) for key in trials[0]}
+
+
+def _compile_once(bench: Workbench, engines: Sequence[Engine]) -> Figures:
     figures = {}
     if ENGINES["ov-int8"] in engines:
-        figures["nncf"] = bench.quantization_cost(ENGINES["ov-int8"])
+        figures["nncf"] = bench.quantization_cost(ENGINES["ov-int8"], again=True)
     if ENGINES["octavo"] in engines:
         with tempfile.TemporaryDirectory() as scratch:
             for state in ("cold", "objects", "unchanged"):
@@ -97,6 +106,5 @@ def startup(bench: Workbench, engines: Sequence[Engine], rounds: int) -> Figures
     figures = {}
     for engine in engines:
         command = [sys.executable, "-m", "benchmarks.startup", engine.name, bench.prepare(engine), sample]
-        trials = [json.loads(measure(command).last_line) for _ in range(rounds)]
-        figures[engine.name] = {key: statistics.median(trial[key] for trial in trials) for key in trials[0]}
+        figures[engine.name] = _medians([json.loads(measure(command).last_line) for _ in range(rounds)])
     return figures

@@ -14,7 +14,7 @@ from runtime import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_WORKERS = 8  # each holds a sample's tensors, and the interpreter's lock lets few more run
-AHEAD = 2  # results that may wait for the caller, for each worker
+AHEAD = 1  # results that may wait for the caller, for each worker
 
 _libraries = cache(ThreadpoolController)  # finding them takes milliseconds
 

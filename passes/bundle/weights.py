@@ -30,11 +30,11 @@ def write_weights(program: Program, path: Path) -> WeightsFile:
             file.seek(ALIGNMENT + offset)
             file.write(array.data)
         file.truncate(length)
-    total = total_of_totals = 0
+    total, total_of_totals, countdown = 0, 0, np.arange(CHUNK_BYTES // 4, 0, -1, dtype=np.uint64)
     for chunk in _chunks(path):
-        running = np.cumsum(np.frombuffer(chunk, "<u4"), dtype=np.uint64)
-        total_of_totals += int(running.sum()) + total * len(running)
-        total += int(running[-1])
+        words = np.frombuffer(chunk, "<u4").astype(np.uint64)
+        total_of_totals += int(words @ countdown[-len(words) :]) + total * len(words)
+        total += int(words.sum())
     return WeightsFile(length, (total % 2**64, total_of_totals % 2**64))
 
 

@@ -14,7 +14,6 @@ from passes.calibration.watch import Watcher, results
 from passes.context import Context
 from passes.parallel import in_parallel
 
-BATCHES = 16  # of samples, each added to the statistics at once
 WITNESSES = 16
 
 
@@ -72,7 +71,7 @@ def _observe(graph: Graph, tensors: list[str], context: Context) -> None:
         return survey.glance(run, index)
 
     glances = iter(context.progress(in_parallel(glance, range(count)), "calibrating", count))
-    while batch := list(islice(glances, min(max(2, count // BATCHES), 64))):
+    while batch := list(islice(glances, survey.batch)):
         survey.add(batch)
         del batch  # before the next is gathered
     survey.finish(context.statistics)

@@ -17,6 +17,7 @@ from passes.calibration.watch import Run
 from passes.parallel import in_parallel
 
 ROWS_PER_WEIGHT = 6  # the patches to draw, for each weight of a block
+BATCH_FLOATS, LEAST_BATCH, MOST_BATCH = 6 << 20, 4, 20
 LEAST_ROWS, MOST_ROWS_A_SAMPLE = 1024, 256
 
 
@@ -39,6 +40,12 @@ class Survey:
             assert isinstance(node.op, Convolution)
             self._views[node.output] = view = node.inputs[0], node.op
             self._covariances[view] = Covariance(node.op, filters(graph, node).shape[2])
+
+    @property
+    def batch(self) -> int:
+        """How many glances to add at once: each addition passes over all the sums, but glances take memory."""
+        floats = sum(self._quota(x.blocks.size) * x.blocks.groups * x.blocks.depth for x in self._covariances.values())
+        return min(max(LEAST_BATCH, BATCH_FLOATS // max(1, floats)), MOST_BATCH)
 
     def glance(self, run: Run, index: int) -> Glance:
         draw, glimpses = _drawing(index), {}

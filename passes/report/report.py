@@ -44,6 +44,8 @@ def gather(graph: Graph, context: Context) -> Facts:
     # These are no longer needed, and as large as the float build that comes next.
     context.lower.cache_clear()
     context.statistics.correlations.clear()
+    if not context.config.passes:  # one of the user's may yet read them
+        context.statistics.tensors.clear()
     if reference:
         rounded = [choice for choice in context.plan.values() if choice.precision in ("static", "per-row")]
         ranges = {choice.source: choice.span if choice.precision == "static" else None for choice in rounded}
