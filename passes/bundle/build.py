@@ -90,14 +90,16 @@ def _add_program(
     sources: Sources, program: Program, tag: str, target_flags: Sequence[str], prefix: str, is_hasty: bool
 ) -> None:
     flags = (*target_flags, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
-    variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants)}
+    variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants) if text}
     kernels = {f"kernels/{path.name}": path for path in program.kernels}
     for name, text in {"formulas.h": program.formulas, f"{tag}/schedule.c": program.schedule, **variants}.items():
         sources.add(name, text)
     for path in program.kernels:
         for file in (path, path.with_suffix(".h")):
             sources.copy(f"kernels/{file.name}", file)
-    levels = dict.fromkeys(variants, HASTY if is_hasty else FAST) | dict.fromkeys(kernels, FAST)  # the slowest first
+    levels = dict.fromkeys([*variants, *kernels], FAST)  # the slowest first
+    if is_hasty:  # the others serve later builds too
+        levels |= dict.fromkeys(variants.keys() - {f"{tag}/variants_0.c"}, HASTY)
     levels[f"{tag}/schedule.c"] = QUICK_TO_COMPILE
     for name, level in levels.items():
         object_name = f"{tag}-{name.removeprefix(f'{tag}/').removesuffix('.c').replace('/', '-')}.o"

@@ -11,7 +11,7 @@ from ir import Array
 from ir.ops import Convolution
 
 PIECE = 64  # consecutive weights that stay in one block, so that it holds whole runs
-DENSE_PIECES, WINDOW_PIECES = 12, 3  # the most in a block
+DENSE_PIECES, WINDOW_PIECES, MINOR_PIECES = 12, 3, 2  # the most in a block
 FEW_ROWS = 32  # with fewer, numpy takes longer to mirror a symmetric product than to compute both halves
 LEAST_DAMPING = 3e-3
 PIXEL_DAMPING = 0.03  # neighbouring pixels are alike in every picture, so their correlations deserve more trust
@@ -30,9 +30,10 @@ class Blocks:
     size: int
 
     @classmethod
-    def of(cls, op: Convolution, depth: int) -> "Blocks":
+    def of(cls, op: Convolution, depth: int, is_minor: bool = False) -> "Blocks":
         pieces = math.ceil(depth / PIECE)
-        count = math.ceil(pieces / (DENSE_PIECES if op.kernel == (1, 1) or pieces <= DENSE_PIECES else WINDOW_PIECES))
+        most = DENSE_PIECES if op.kernel == (1, 1) or pieces <= DENSE_PIECES else WINDOW_PIECES
+        count = math.ceil(pieces / (MINOR_PIECES if is_minor else most))
         return cls(op.groups, depth, count, depth if count == 1 else math.ceil(pieces / count) * PIECE)
 
     def split(self, rows: Array, fill: float = 0) -> Array:
@@ -62,8 +63,8 @@ class Correlations:
 class Covariance:
     """A running sum over patches, which are [groups, rows, depth]."""
 
-    def __init__(self, op: Convolution, depth: int) -> None:
-        blocks = self.blocks = Blocks.of(op, depth)
+    def __init__(self, op: Convolution, depth: int, is_minor: bool = False) -> None:
+        blocks = self.blocks = Blocks.of(op, depth, is_minor)
         reads_pixels = op.groups == 1 and op.kernel != (1, 1) and depth <= 4 * math.prod(op.kernel)
         self.count, self._damping = 0, PIXEL_DAMPING if reads_pixels and blocks.size < 256 else 1
         self._origin = np.zeros((blocks.groups, 1, blocks.depth), np.float32)  # near the mean, so that little cancels

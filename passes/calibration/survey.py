@@ -36,10 +36,13 @@ class Survey:
         self._views: dict[str, tuple[str, Convolution]] = {}  # layers that see a tensor alike share a covariance
         self._covariances: dict[tuple[str, Convolution], Covariance] = {}
         self._samples = samples
+        rows = {node.output: highest(graph.types[node.output].rows) for node in nodes}
+        most_rows = max(rows.values(), default=0)
         for node in nodes:
             assert isinstance(node.op, Convolution)
             self._views[node.output] = view = node.inputs[0], node.op
-            self._covariances[view] = Covariance(node.op, filters(graph, node).shape[2])
+            is_minor = rows[node.output] == 1 < most_rows  # as a gate is: it shows few rows, and its weights stay wide
+            self._covariances[view] = Covariance(node.op, filters(graph, node).shape[2], is_minor)
 
     @property
     def batch(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ir.dims import as_symbol
 from ir.ops import ArgReduce, Attention, Gather, GatherAlong, NonMaxSuppression, NonZero, TopK
 from ir.tensors import FLOAT
 from passes.bundle import load_graph
+from passes.codegen import lower
 from passes.context import Context
 from passes.samples import naming
 
@@ -46,8 +48,8 @@ class Watcher:
         computed = {node.output for node in graph.nodes}
         wanted = {name: name for name in (*tensors, *self._masks) if name in computed}
         self._graph, self._samples = graph, context.samples
-        toolchain = replace(context.toolchain, is_hasty=True)
-        self._model = load_graph(graph.with_outputs(wanted), toolchain, threads) if wanted else None
+        toolchain, lowering = replace(context.toolchain, is_hasty=True), partial(lower, plain_nans=False)
+        self._model = load_graph(graph.with_outputs(wanted), toolchain, threads, lower=lowering) if wanted else None
         self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
 
     def run(self, index: int) -> Run:

@@ -31,7 +31,7 @@ def plain_nan(x: Term) -> Term:
     return where(equal(x, x), x, float("nan"))
 
 
-def legalize(graph: Graph) -> Graph:
+def with_plain_nans(graph: Graph) -> Graph:
     shown = set(graph.returned)  # the tensors whose bits reach the caller
     for node in reversed(graph.nodes):
         if node.output in shown and (isinstance(node.op, MOVES) or graph.types[node.output].dtype == "float64"):
@@ -42,8 +42,12 @@ def legalize(graph: Graph) -> Graph:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 
+    return rewrite(graph, settle_nans)
+
+
+def legalize(graph: Graph) -> Graph:
     needed = _expand_scattered_operands, _skip_empty_sums, _fix_channels
-    return rewrite(rewrite(graph, settle_nans), *needed, fill_panel, nest_concats(), pool_in_stripes)
+    return rewrite(graph, *needed, fill_panel, nest_concats(), pool_in_stripes)
 
 
 def _skip_empty_sums(builder: Builder, node: Node) -> str | None:

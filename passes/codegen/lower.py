@@ -8,7 +8,7 @@ from passes.codegen import emit, memory
 from passes.codegen.checks import Checker
 from passes.codegen.formulas import formulas_header
 from passes.codegen.fusion import Group, fuse
-from passes.codegen.legalize import legalize
+from passes.codegen.legalize import legalize, with_plain_nans
 from passes.codegen.program import Program
 from passes.codegen.scales import fold_scales
 from passes.codegen.step import LOWERINGS, STRIDED, Address, Step
@@ -16,8 +16,10 @@ from passes.codegen.targets import Target
 from passes.codegen.views import Views
 
 
-def lower(graph: Graph, target: Target) -> Program:
-    graph = legalize(fold_scales(graph))
+def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
+    """A build that only the compiler runs can leave the bits of its NaNs to the CPU."""
+    graph = fold_scales(graph)
+    graph = legalize(with_plain_nans(graph) if plain_nans else graph)
     step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED))
     # What depends only on the inputs' sizes is checked first: a view may be written before its Concat's turn.
     checker = Checker(step)

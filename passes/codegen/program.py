@@ -30,7 +30,7 @@ class Program:
     """
 
     schedule: str  # only calls with their arguments, so not worth optimising
-    variants: tuple[str, ...]  # generated kernels, as units to compile in parallel
+    variants: tuple[str, ...]  # generated kernels, as units that may be empty; all but the first hold stages
     formulas: str  # formulas.h, the same for every target
     kernels: tuple[Path, ...]  # the C files that it calls, for kernels/; each has a header beside it
     weights: Mapping[int, Array]  # by offset, ascending; contiguous, and the same for every target

@@ -7,6 +7,7 @@
 becomes `KERNEL(gather)(&(gather_args){.source = ..., .target = ..., .count = ...}, self)`.
 """
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -136,7 +137,8 @@ class Step:
 
     def variant(self, typedef: str, definition: str) -> Code:
         """A generated function, instantiated once however often it is asked for. It calls itself NAME."""
-        name, _ = self.variants.setdefault(definition, (f"KERNEL({typedef}_{len(self.variants)})", typedef))
+        name = f"KERNEL({typedef}_{hashlib.sha256(definition.encode()).hexdigest()[:12]})"
+        self.variants[definition] = name, typedef
         return Code(name)
 
     def link(self, *files: str | Path) -> None:

@@ -27,6 +27,7 @@ MORE_RUNS = (6, 12)  # for filters that are rounded in one block
 LOWER_TOPS = (181, 127)  # half a bit less, and a whole one
 EXACT = 1e-3  # noise, in squared steps, of values that lie on their codes; such an input keeps them all
 HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
+SLIGHT = 1e-5  # harm from fixed scales that a scale for each row could never repay
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
@@ -103,19 +104,25 @@ class Options:
         if not self._automatic or is_imposed(graph, source, self._statistics):
             return [static]
         floor = self._limits[source][0].min()
+
+        def harm() -> float:
+            return float(np.sum([static.noise(seen) * self._statistics.sensitivities[x.output].inputs for x in nodes]))
+
         if not all(self._costs[node.output].op.is_pointwise for node in nodes):
-            op, sensitivity = self._costs[nodes[0].output].op, self._statistics.sensitivities[nodes[0].output]
+            op = self._costs[nodes[0].output].op
             is_alone = graph.only_consumer(source) and op.groups == 1 and 1 < math.prod(op.kernel) <= MOST_TAPS
-            if not is_alone or static.noise(seen) @ sensitivity.inputs < HARMFUL["dense"]:
+            if not is_alone or harm() < HARMFUL["dense"]:
                 return [static]
             return [static, PerRow.best(seen, min(floor, 0), self._stakes(nodes), math.prod(op.kernel))]
         if is_shared(graph, source):
             return [static]
         if seen.count < LEAST_ROWS:
             return []
-        per_row = PerRow.best(seen, floor, self._stakes(nodes))
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
-        return [static, per_row] if kind.rank == 4 and seen.count >= 32 * seen.samples else [per_row]
+        fixed: list[Encoding] = [static] if kind.rank == 4 and seen.count >= 32 * seen.samples else []
+        if fixed and harm() < SLIGHT:
+            return fixed
+        return [*fixed, PerRow.best(seen, floor, self._stakes(nodes))]
 
     def _with_fewer_codes(self, way: Way, nodes: list[Node]) -> Iterator[Way]:
         """A 16-bit sum bounds the product of codes and weights. Where weights do most of the harm, they get more."""
@@ -181,8 +188,8 @@ class Options:
         variance = (self._statistics.correlations[node.output].residual / steps**2).sum(1, keepdims=True)
         few = spread(range(weights.shape[1]), 16)
         folded = weights[:, few] * steps[:, None].astype(np.float32)
-        ratios = [choose_scales(folded, run, limit)[1] / (squares[:, few] + 1e-50) for run in runs]
-        return [(np.median(ratio, axis=1, keepdims=True) * squares * variance).ravel() for ratio in ratios]
+        ratios = np.array([choose_scales(folded, run, limit)[1] for run in runs]) / (squares[:, few] + 1e-50)
+        return list((np.median(ratios, axis=2, keepdims=True) * squares * variance).reshape(len(runs), -1))
 
     def _judged(self, node: Node, choice: Choice) -> Choice:
         return replace(choice, harm=choice.harm_under(self._statistics.sensitivities[node.output]))
