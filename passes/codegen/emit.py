@@ -13,6 +13,8 @@ VARIANT_HEADERS = ("formulas.h", "kernels/depthwise_row.h", "kernels/integers.h"
 
 
 def addresses(value: Value) -> Iterator[Address]:
+    if type(value) is int:  # most are, and the abstract classes below are slow to ask
+        return
     if isinstance(value, Address):
         yield value
     elif isinstance(value, Table):
@@ -60,6 +62,8 @@ class ScheduleWriter:
         match value:
             case None:
                 return "NULL"
+            case int():
+                return str(int(value))
             case Code(text):
                 return text
             case Address(region, buffer, offset):

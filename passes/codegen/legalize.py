@@ -69,7 +69,7 @@ def _fix_channels(builder: Builder, node: Node) -> str | None:
 
 def _expand_scattered_operands(builder: Builder, node: Node) -> str | None:
     """A stage can follow an operand that varies along one stretch of the leading axes, but not along two."""
-    if not isinstance(node.op, ELEMENTWISE):
+    if not isinstance(node.op, ELEMENTWISE) or len({x for x in map(builder.shape, node.inputs) if len(x) > 1}) < 2:
         return None
     shape = node.op.infer(*(builder.types[name] for name in node.inputs)).shape
 

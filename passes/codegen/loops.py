@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
-from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -123,4 +122,4 @@ def _pointer(access: Access) -> list[str]:
 
 
 def _block(header: str, lines: list[str]) -> list[str]:
-    return [f"{header} {{", *(indent(line, "    ") for line in lines), "}"]
+    return [f"{header} {{", *(f"    {line}" for line in lines), "}"]

@@ -13,15 +13,17 @@ from passes.samples.store import fingerprint
 
 @dataclass
 class Survey:
-    """The extremes of each input over all the samples, and a fingerprint of each sample."""
+    """The extremes of each input over all the samples, and whether any two of them differ."""
 
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
     last: Sample = field(default_factory=dict)
-    fingerprints: list[str] = field(default_factory=list)
+    count: int = 0
+    is_varied: bool = False
 
     def add(self, sample: Sample) -> None:
-        self.last = sample
-        self.fingerprints.append(fingerprint(sample))
+        if not self.is_varied and self.count:
+            self.is_varied = fingerprint(sample) != fingerprint(self.last)
+        self.last, self.count = sample, self.count + 1
         for name, array in sample.items():
             low, high = self.extremes.get(name, (np.inf, -np.inf))
             if array.size:
@@ -33,8 +35,8 @@ class Survey:
             doubts += _doubts_about_normalising(image, picture.channels)
         elif not picture and {"scale", "mean", "std"} & image.model_fields_set:
             doubts.append("`image` applies only to pictures. The samples are arrays, and are used as they are.")
-        if not doubts and len(self.fingerprints) > 1 and len(set(self.fingerprints)) == 1:
-            doubts.append(f"all {len(self.fingerprints)} samples are the same. Calibrate on varied data.")
+        if not doubts and self.count > 1 and not self.is_varied:
+            doubts.append(f"all {self.count} samples are the same. Calibrate on varied data.")
         return doubts
 
     def _doubts_about_values(self) -> Iterator[str]:

@@ -14,7 +14,7 @@ from passes.samples.labels import read_labels
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
 from passes.samples.sources import Entry, Source
-from passes.samples.store import Samples, Store
+from passes.samples.store import Samples, Store, fingerprint
 
 FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
 
@@ -63,6 +63,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
     stored_slots = [picture.pixel_slot] if picture else slots
     loaded, survey = Loaded(picture, image.embed), Survey()
     rows: list[Sample] = []
+    fingerprints = []
     for entry in context.progress(source.entries(), "reading samples", source.count):
         if picture and not source.picture and not _holds_pixels(entry, picture):
             [(name, array)] = fit(slots, entry.values, entry.place).items()
@@ -71,6 +72,8 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         loaded.order.append(len(loaded.names))
         loaded.names.append(entry.name)
         survey.add(sample)
+        if not source.files:  # which have hashes of their own
+            fingerprints.append(fingerprint(sample))
         if (size := _rows_to_a_batch(stored_slots, sample, entry.place)) == 1 and not rows:
             loaded.store.append(sample, entry.place)
             continue
@@ -85,7 +88,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         loaded.order += [len(loaded.names) - len(rows) + pick for pick in picks[len(rows) :]]
     if not loaded.names:
         raise UserError("there are no samples", place=source.place, cure="Give at least one; a hundred is typical.")
-    loaded.digest = cache.digest(*survey.fingerprints)
+    loaded.digest = cache.digest(*fingerprints)
     for doubt in survey.doubts(picture, image) if advise else ():
         context.log.warning("%s", doubt)
     return loaded
