@@ -130,9 +130,8 @@ class Options:
         choices = {node: way.options[node.output] for node in nodes}
         if not way.encoding or all(len(each) == 1 for each in choices.values()):
             return
-        if isinstance(way.encoding, Static) and np.all(
-            choices[nodes[0]][0].input_noise < EXACT * way.encoding.steps**2
-        ):
+        is_exact = np.all(choices[nodes[0]][0].input_noise < EXACT * way.encoding.steps**2)
+        if is_exact and isinstance(way.encoding, Static):
             return
         for top in LOWER_TOPS:
             encoding, options = way.encoding.up_to(top), dict(way.options)
