@@ -16,7 +16,7 @@ STREAM_BYTES = 6.0  # of weights a cycle, from beyond the core's own cache
 FINISH_CYCLES = 5.0  # to scale, activate and store one vector
 GATHER_BYTES = 12.0  # of patches a cycle
 WINOGRAD_INPUT_CYCLES, WINOGRAD_OUTPUT_CYCLES = 100.0, 130.0  # for one tile: of 32 bytes a pixel, and of a panel
-BAND, SEGMENT = 128, 256  # the filters, and the channels, that the sparse kernel takes at once
+BAND, SEGMENT = 128, 256  # the filters, and the channels, that sparse.c takes at once: keep the two in step
 LIST_CYCLES, SCAN_CYCLES, RUN_CYCLES = 3.5, 0.4, 50.0  # for a code that is not zero, for any, and to end a run
 USUAL_CODE = 25  # among those that are not zero
 

@@ -69,13 +69,12 @@ def _round_columns(exact: Array, feedback: Array, run: int, limit: int, room: in
     Returns the codes, and by how much each missed what the feedback asked of it.
     """
     length = STEP * run
-    codes = (
-        _overflow(exact, run, room - SPARE) if run else np.zeros_like(exact)
-    )  # each row is replaced as its turn comes
+    # Each row is replaced as its turn comes.
+    codes = _overflow(exact, run, room - SPARE) if run else np.zeros_like(exact)
     errors, misses = exact.copy(), exact
     by_block = errors.transpose(1, 0, 2)
     rooms = np.empty((2, 2, *exact.shape[1:]), np.float32)  # the least and the most that each lane can still take
-    lanes, bounds = [tuple(room) for room in rooms], np.array([-limit, limit], np.float32)
+    lanes, bounds = [tuple(lane) for lane in rooms], np.array([-limit, limit], np.float32)
     for k, (wanted, code, error) in enumerate(zip(misses, codes, errors)):
         start = k - k % BATCH
         if k == start > 0:
