@@ -156,7 +156,7 @@ class Quantization(Section):
     symmetric: bool = False
     """Centre each activation range on zero. The methods `kl` and `admm` always do."""
     activation_clamp: int | None = Field(default=None, ge=1, le=127)
-    """Use only the codes within this distance of 128. By default all 256 are used."""
+    """Use only the codes within this distance of 128. By default any of the 256 may be used."""
     weight_clamp: int = Field(default=127, ge=1, le=127)
     """The largest magnitude of a quantized weight."""
     narrow_sums: bool = True
