@@ -17,7 +17,7 @@ lint: .venv/has-tests
 
 # The pages that are made from the code.
 docs: .venv/has-octavo
-	$(BIN)/python -m passes.config_reference docs
+	$(BIN)/python -m passes.config.reference docs
 	$(BIN)/python -m ir.onnx.operator_table docs/operators.md
 
 clean:

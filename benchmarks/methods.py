@@ -23,9 +23,9 @@ from ir.onnx import import_model, read_model
 from passes import Config, Context
 from passes.bundle import load_graph
 from passes.calibration import Calibrate, FoldRanges, Instrument
-from passes.parallel import in_parallel
 from passes.quantization import Guard, quantize
 from passes.simplify import SIMPLIFICATIONS, InferShapes
+from passes.support.parallel import in_parallel
 
 METHODS = ("minmax", "percentile", "kl", "admm", "ema")
 CHANGES = {

@@ -18,7 +18,7 @@ from benchmarks.models import SELECTIONS, Places
 from benchmarks.parts import score
 from benchmarks.workbench import Workbench
 from passes import compile_model
-from passes.config import Config
+from passes.config.settings import Config
 
 VALIDATION_SAMPLES = 200
 

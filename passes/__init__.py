@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, Any
 from passes.shadows import refuse_shadows
 
 if TYPE_CHECKING:
-    from passes.build import compile_model
-    from passes.config import Config
-    from passes.config_file import load_config
+    from passes.config.file import load_config
+    from passes.config.settings import Config
     from passes.context import Context
+    from passes.driver.build import compile_model
 
 __version__ = "0.2.0"
-_HOMES = {"compile_model": "build", "Config": "config", "load_config": "config_file", "Context": "context"}
+_HOMES = {
+    "compile_model": "driver.build",
+    "Config": "config.settings",
+    "load_config": "config.file",
+    "Context": "context",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
 from tqdm import tqdm
 
 from ir import Array, Graph
-from passes.config import Config
+from passes.config.settings import Config
 
 if TYPE_CHECKING:
     from functools import _lru_cache_wrapper

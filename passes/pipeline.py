@@ -48,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if options:
             return _compile(options)
-        from passes import starter
+        from passes.commands import init
 
-        return starter.main(arguments[1:])
+        return init.main(arguments[1:])
     except UserError as error:
         print(error, file=sys.stderr)
         return MISTAKE
@@ -86,14 +86,15 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _compile(options: argparse.Namespace) -> int:
     start = time.perf_counter()
     if options.schema:
-        from passes.config_reference import schema
+        from passes.config.reference import schema
 
         print(schema(), end="")
         return 0
     config = passes.load_config(options.config) if options.config else passes.Config(output=Path())
     if options.config:  # so that `module:Name` means the same from any working folder
         sys.path.append(str(options.config.absolute().parent))
-    from passes import build, memory
+    from passes.driver import build
+    from passes.support import memory
 
     memory.tune_allocator()
     gc.freeze()

@@ -12,9 +12,9 @@ from typing import Any
 
 from ir import UserError
 from ir.errors import nearest
-from passes import cache
-from passes.config import Reference
+from passes.config.settings import Reference
 from passes.shadows import PACKAGES
+from passes.support import cache
 
 _OURS = (*(f"{folder}/" for folder in (*PACKAGES, Path(__file__).resolve().parent)), "<frozen", importlib.__file__)
 _loaded: dict[Path, tuple[bytes, ModuleType]] = {}

@@ -12,7 +12,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if name := config.getoption("--on"):
         import passes.bundle
-        import passes.sequence  # first, so that calibration keeps running on the host
+        import passes.driver.sequence  # first, so that calibration keeps running on the host
         from tests.machines import MACHINES
 
         machine = MACHINES[name]

@@ -19,10 +19,10 @@ import numpy as np
 import pytest
 
 import runtime
-from passes import cache
 from passes.bundle import Toolchain, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
 from passes.codegen.targets import TARGETS
+from passes.support import cache
 from runtime.inputs import checked_arrays, given_sizes
 from runtime.manifest import read_manifest
 

@@ -12,7 +12,7 @@ from ir import Graph, UserError
 from ir.onnx import import_model
 from passes import bundle
 from tests.same_bytes import side_by_side
-from tests.sketches import simplify
+from tests.support.sketches import simplify
 
 TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "BOOL")} | {
     getattr(onnx.TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)

@@ -17,7 +17,7 @@ from benchmarks.real.task import Run, Task
 from benchmarks.samples import Feed
 from benchmarks.workbench import Workbench
 from passes import compile_model
-from passes.config import Config
+from passes.config.settings import Config
 
 FLOAT_EXAMPLES = 3
 

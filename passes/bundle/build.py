@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import runtime
 from ir import Graph
-from passes import cache, memory
 from passes.bundle.compiler import FLAGS
 from passes.bundle.interface import Interface
 from passes.bundle.sources import Sources
@@ -18,6 +17,7 @@ from passes.bundle.weights import write_weights
 from passes.codegen import lower
 from passes.codegen.program import TEMPLATES, Program
 from passes.codegen.targets import Target
+from passes.support import cache, memory
 
 if TYPE_CHECKING:
     from passes.context import Context

@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ir import UserError
-from passes import cache
 from passes.bundle.sources import Unit
 from passes.codegen.targets import DOT_PRODUCTS, Target
+from passes.support import cache
 from runtime import usable_cores
 
 # Without contraction, a multiply and an add are fused only where the source says so: on every target alike.

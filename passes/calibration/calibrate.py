@@ -12,7 +12,7 @@ from passes.calibration.statistics import Statistics
 from passes.calibration.survey import Glance, Survey
 from passes.calibration.watch import Watcher, results
 from passes.context import Context
-from passes.parallel import in_parallel
+from passes.support.parallel import in_parallel
 
 WITNESSES = 16
 

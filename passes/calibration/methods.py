@@ -7,8 +7,8 @@ import numpy as np
 from ir import Array, Range
 from passes.calibration.statistics import TensorStatistics
 from passes.calibration.watch import Watcher
-from passes.config import Config
-from passes.parallel import in_parallel
+from passes.config.settings import Config
+from passes.support.parallel import in_parallel
 
 NEED_HISTOGRAMS = ("kl", "admm")  # and are symmetric
 BINS, KL_BINS, KL_LEVELS = 8192, 2048, 128

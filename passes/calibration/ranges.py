@@ -12,9 +12,9 @@ from passes.calibration.carry import ANYTHING, UNKNOWN, carry
 from passes.calibration.layers import readers, unknown
 from passes.calibration.statistics import Statistics, TensorStatistics
 from passes.calibration.watch import downstream
-from passes.config import Config
+from passes.config.settings import Config
 from passes.context import Context
-from passes.parallel import one_blas_thread
+from passes.support.parallel import one_blas_thread
 
 MOST_GROWTH = 1.5  # of a tensor's range over what was seen
 LEAST_LATTICE = 250  # of the 255 steps of 8-bit data; with fewer seen, it is not clear where the rest lie

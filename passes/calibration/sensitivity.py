@@ -11,13 +11,13 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.ops import Convolution
-from passes import memory
 from passes.calibration import gradients
 from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.statistics import Sensitivity, Statistics
 from passes.calibration.watch import Run, Watcher, downstream, results
 from passes.context import Context
-from passes.parallel import one_blas_thread
+from passes.support import memory
+from passes.support.parallel import one_blas_thread
 from runtime import usable_cores
 
 PROBES = 4

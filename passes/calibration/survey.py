@@ -14,7 +14,7 @@ from passes.calibration.correlations import Covariance, draw_patches
 from passes.calibration.layers import filters
 from passes.calibration.statistics import Glimpse, Statistics, TensorStatistics, extremes
 from passes.calibration.watch import Run
-from passes.parallel import in_parallel
+from passes.support.parallel import in_parallel
 
 ROWS_PER_WEIGHT = 6  # the patches to draw, for each weight of a block
 BATCH_FLOATS, LEAST_BATCH, MOST_BATCH = 6 << 20, 4, 20

@@ -11,10 +11,10 @@ from passes.calibration.ranges import is_imposed
 from passes.calibration.sensitivity import Prober, averages, signals
 from passes.calibration.watch import reordered, results
 from passes.context import Context
-from passes.parallel import in_parallel
 from passes.quantization.options import is_automatic
 from passes.quantization.scales import InsertScales
 from passes.quantization.weights import QuantizeWeights
+from passes.support.parallel import in_parallel
 
 RUINED_TENSOR, RUINED_CHANNEL = 10, 3  # dB
 LEAST_SUPPORT = 0.25  # a channel that is rarely anything but zero says too little

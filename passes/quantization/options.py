@@ -16,7 +16,7 @@ from passes.calibration.ranges import calibrated, code_bounds, is_imposed
 from passes.calibration.sensitivity import spread
 from passes.codegen.costs import PANEL, Layer
 from passes.codegen.runs import STEP, lane_limit
-from passes.config import Config, Quantization
+from passes.config.settings import Config, Quantization
 from passes.context import Context
 from passes.quantization.choices import Choice, Way
 from passes.quantization.encodings import Encoding, PerRow, Static

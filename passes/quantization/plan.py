@@ -9,10 +9,10 @@ from ir import Graph
 from passes.calibration.layers import is_depthwise, layers, readers
 from passes.calibration.watch import results
 from passes.context import Context
-from passes.parallel import in_parallel
 from passes.quantization.choices import Choice, Way
 from passes.quantization.encodings import Encoding
 from passes.quantization.options import Options, is_automatic
+from passes.support.parallel import in_parallel
 
 NEGLIGIBLE = 3e-5  # noise over signal: beyond 45 dB, further decibels are worth less and less
 # A noisy model may take up to so many times as long, to reach an aim: 20 dB for a classifier's scores, which are

@@ -10,7 +10,7 @@ from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
 from ir.ops.windows import Pool
 from passes.calibration.layers import is_shared
-from passes.config import Config
+from passes.config.settings import Config
 from passes.context import Context
 from passes.quantization.choices import Choice
 from passes.quantization.encodings import PerRow, Static

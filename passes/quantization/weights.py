@@ -7,13 +7,13 @@ import numpy as np
 from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
 from ir.tensors import CODE, FLOAT
-from passes import cache, memory
 from passes.calibration.layers import by_weight, filters, layers
 from passes.calibration.methods import admm_scale
 from passes.context import Context, Decision
-from passes.parallel import in_parallel
 from passes.quantization.options import skipped
 from passes.quantization.rounding import choose_scales, round_filters, weight_limit
+from passes.support import cache, memory
+from passes.support.parallel import in_parallel
 
 LEAST_TABLE = (512, 16)  # rows and columns; a smaller one would add noise to save a few kilobytes
 

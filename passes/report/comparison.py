@@ -10,11 +10,11 @@ from ir import Array, Graph, Node
 from ir.ops import Map
 from ir.tensors import FLOAT
 from passes.context import Context
-from passes.parallel import in_parallel
 from passes.report.facts import Verdict
 from passes.report.likeness import Likeness
 from passes.report.runs import Runner, judged_samples, looks
 from passes.report.verdict import Judge
+from passes.support.parallel import in_parallel
 
 SAMPLES_BY_LAYER = 8
 WORTH_PLAIN_BUILDS = 64  # samples; builds that show no layers run about twice as fast

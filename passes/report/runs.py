@@ -9,7 +9,7 @@ import numpy as np
 from ir import Array, Graph
 from passes.calibration.watch import Watcher
 from passes.context import Context, Sample
-from passes.parallel import in_parallel
+from passes.support.parallel import in_parallel
 
 MOST_CALIBRATION_SAMPLES = 16
 VALUES_KEPT = 2048  # of one tensor in one sample, in whole rows

@@ -9,7 +9,7 @@ from typing import Any
 
 from ir import Graph, UserError
 from passes.calibration import FoldRanges
-from passes.config import Config, Validation
+from passes.config.settings import Config, Validation
 from passes.context import Context
 from passes.quantization import Choice, Guard, quantize
 from passes.report import wording

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from passes import config
+from passes.config import settings as config
 from passes.context import Sample
 from passes.samples.pictures import PictureInput
 from passes.samples.store import fingerprint

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from ir import UserError
-from passes.text import read_text
+from passes.support.text import read_text
 
 _LINE = re.compile(r"""(?:"?(?P<file>.+?)"?\s*[\s,;]\s*)??"?(?P<label>[0-9][0-9.]*(?:[eE]\+?[0-9]{1,2})?)"?[\s,;]*""")
 _FORMAT = 'Write "file class", or only "class", on each line. A class is a whole number from 0.'

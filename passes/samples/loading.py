@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ir import Array, UserError
-from passes import cache
 from passes.context import Context, Sample
 from passes.samples.advice import Survey
 from passes.samples.labels import read_labels
@@ -15,6 +14,7 @@ from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
 from passes.samples.sources import Entry, Source
 from passes.samples.store import Samples, Store, fingerprint
+from passes.support import cache
 
 FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
 

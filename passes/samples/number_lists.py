@@ -8,7 +8,7 @@ import numpy as np
 
 from ir import Array, UserError
 from passes.samples.slots import Slot
-from passes.text import read_text
+from passes.support.text import read_text
 
 _HEADER = re.compile(r"\n[ \t]*# .*")  # as np.savetxt writes one
 _EMPTY_CELL = re.compile(r"[\n,][ \t]*,[ \t]*[^,\s]")

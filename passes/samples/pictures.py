@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from ir import Array, UserError
 from ir.tensors import CODE, FLOAT
-from passes import config
+from passes.config import settings as config
 from passes.samples.slots import Axis, Slot
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ir import UserError
-from passes import config, plugins
+from passes import plugins
+from passes.config import settings as config
 from passes.context import LOG
-from passes.parallel import in_parallel
 from passes.samples import files, pictures, sample_folders
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, only_slot
+from passes.support.parallel import in_parallel
 
 ARRAYS = {".npy", ".npz"}
 FORMS = "Give a .npz or .npy file, a folder of pictures or arrays, or file.py:function."

@@ -1,0 +1,1 @@
+"""The subcommands of `octavo` that do something other than build one config."""

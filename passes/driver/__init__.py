@@ -1,0 +1,1 @@
+"""One build from start to end: its materials, the sequence of passes, and the output folder."""

@@ -1,0 +1,133 @@
+"""What a build is made from: the model, the samples and the user's code."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from ir import Graph, UserError
+from ir.onnx import external_files, import_model, model_inputs, read_model
+from ir.onnx.export import locked_graph
+from ir.onnx.reading import all_nodes
+from passes import plugins
+from passes.context import Context
+from passes.driver.manifest import hash_bytes, hash_file
+from passes.samples import Axis, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
+from passes.support import cache
+from passes.support.parallel import in_parallel
+
+
+class Materials:
+    """Files of samples are only listed at first, since a build that the cache has needs no more than their hashes."""
+
+    def __init__(self, context: Context, model: onnx.ModelProto | None, samples: Iterable[Any] | None) -> None:
+        self.context, config = context, context.config
+        self._model_file = config.model if model is None else None
+        self._model = model if model is not None else read_model(_required(config.model))
+        self._model_hash = hash_file(self._model_file) if self._model_file else _hash_proto(self._model)
+        self._model_data = external_files(self._model)
+        self._locked = locked_graph(self._model)
+        calibration = config.calibration.data if samples is None else samples
+        came_quantized = is_quantized(self._model, has_samples=calibration is not None)
+        context.given = "locked" if self._locked else "quantized" if came_quantized else "float"
+        self._slots = [] if self._locked else make_slots(model_inputs(self._model), config.shapes)
+        self._sources = {} if self._locked else self._open(calibration)
+        self._loaded: dict[str, Loaded] = {}
+        self._load([role for role, source in self._sources.items() if not source.files])  # code: only its results tell
+
+    def hashes(self) -> dict[str, Any]:
+        """By role, never by path."""
+        config = self.context.config
+        labels = config.validation.labels if "validation" in self._sources else None
+        hashes = {
+            "model": self._model_hash,
+            "model_data": [hash_file(file) for file in self._model_data],
+            **{role: self._hash_samples(role) for role in self._sources},
+            "labels": labels and hash_file(labels),
+            "passes": [_hash_code(custom.use) for custom in config.passes],
+            "plugins": [_hash_code(source) for source in config.plugins],
+            "metric": config.validation.metric and _hash_code(config.validation.metric),
+        }
+        return {role: found for role, found in hashes.items() if found}
+
+    def take_graph(self) -> Graph:
+        """Import the model, let go of it, and put the samples in the context."""
+        model, self._model = self._model, onnx.ModelProto()
+        if self._locked:
+            return self._locked
+        shapes: Any = self.context.config.shapes
+        if self._sources and any(slot.is_unbounded for slot in self._slots):
+            self._load(self._sources)
+            shapes = spanned_shapes(self._slots, [run for each in self._loaded.values() for run in each.shapes()])
+        graph = import_model(model, shapes)  # before the samples if it can be, as it finds its errors sooner
+        for slot in (each for each in self._slots if each.is_unbounded):
+            sizes = ", ".join(str(Axis(*span)) for span in shapes[slot.name])
+            self.context.log.info(
+                "Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", slot.name, sizes
+            )
+        self._load(self._sources)
+        self._share_samples()
+        return graph
+
+    def _open(self, calibration: Any) -> dict[str, Source]:
+        config = self.context.config
+        if calibration is None and self.context.quantizes:
+            cure = "Add `calibration: {data: samples.npz}`, or a folder of pictures; or set `precision: float32`."
+            raise UserError(
+                "int8 needs samples to calibrate on, and there are none", place="calibration.data", cure=cure
+            )
+        if config.validation.labels and config.validation.data is None:
+            cure = "Set `validation.data` to the samples that they describe."
+            raise UserError("there are labels, but no validation samples", place="validation.labels", cure=cure)
+        given = {"calibration": (calibration, config.calibration.limit), "validation": (config.validation.data, None)}
+        return {
+            role: open_source(data, f"{role}.data", self._slots, config.image, limit)
+            for role, (data, limit) in given.items()
+            if data is not None
+        }
+
+    def _load(self, roles: Iterable[str]) -> None:
+        for role in roles:
+            if role not in self._loaded:
+                advise = role == "calibration" and self.context.quantizes
+                self._loaded[role] = load_samples(self._sources[role], self._slots, self.context, advise)
+
+    def _share_samples(self) -> None:
+        context = self.context
+        calibration, validation = self._loaded.get("calibration"), self._loaded.get("validation")
+        if calibration:
+            context.samples, context.held_out = (calibration.select(), ()) if validation else calibration.split()
+        if validation:
+            context.held_out = validation.select()
+            context.labels = validation.labels(path) if (path := context.config.validation.labels) else None
+
+    def _hash_samples(self, role: str) -> str:
+        if not (files := self._sources[role].files):
+            return self._loaded[role].digest
+        if "" in files:
+            return hash_file(files[""])
+        return cache.digest(*chain.from_iterable(zip(files, in_parallel(hash_file, files.values()))))
+
+
+def _required(model: Path | None) -> Path:
+    if model is None:
+        raise UserError("the setting 'model' is missing", place="the config", cure="Add `model: path/to/model.onnx`.")
+    return model
+
+
+def _hash_proto(model: onnx.ModelProto) -> str:
+    return hash_bytes(model.SerializeToString(deterministic=True))
+
+
+def _hash_code(code: Any) -> str | None:
+    return hash_file(file) if (file := plugins.file_of(code)) else None
+
+
+def is_quantized(model: onnx.ModelProto, has_samples: bool = False) -> bool:
+    """If only its weights are, samples are taken as the wish to quantize the rest."""
+    nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    marks = ["QLinear", "QuantizeLinear", "DynamicQuantize", "QGemm", "MatMulInteger", "ConvInteger"]
+    marks += [] if has_samples else ["DequantizeLinear"]
+    return any(node.op_type.startswith(tuple(marks)) for node in nodes)

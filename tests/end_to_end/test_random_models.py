@@ -1,0 +1,82 @@
+"""Random ONNX graphs through the whole compiler: float32 against ONNX Runtime, and int8 C against its numpy meaning.
+
+For a long run, give the seeds: `OCTAVO_SEEDS=0:5000 pytest tests/end_to_end/test_random_models.py`.
+"""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import passes
+import runtime
+from ir import interpret
+from ir.onnx import read_model
+from ir.onnx.export import locked_graph
+from ir.ops import Attention, Convolution, MatMul, Normalize, QConv, Recurrent, Reduce, Softmax
+from ir.tensors import FLOAT
+from passes.codegen import fold_scales
+from tests.support.random_models import TOLERANCE, RandomModel, scale_of
+from tests.support.random_recipes import RECIPES
+from tests.support.sweeps import assert_agree
+
+SEEDS = range(*map(int, os.environ.get("OCTAVO_SEEDS", "0:25").split(":")))
+PER_MODEL = 250  # graphs that share a build, and so its kernels
+MARGIN = 2  # over what the generator allows, as both engines round
+BATCHES = [SEEDS[start : start + PER_MODEL] for start in range(0, len(SEEDS), PER_MODEL)]
+
+
+@pytest.fixture(scope="module", params=BATCHES, ids=str)
+def model(request):
+    return RandomModel(request.param, RECIPES)
+
+
+def build(model, folder, samples=None, **settings):
+    config = passes.Config(output=folder / "bundle", shapes=model.shapes, disable=["report"], **settings)
+    return passes.compile_model(config, model.finished(), samples)
+
+
+def test_float32_agrees_with_onnx_runtime(model, tmp_path):
+    def is_right(actual, wanted):
+        fits = (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+        return fits and np.abs(np.float64(actual) - wanted).max() <= MARGIN * TOLERANCE * scale_of(wanted)
+
+    outputs = runtime.load(build(model, tmp_path, precision="float32")).run(model.feed())
+    assert list(outputs) == list(model.seed_of)
+    assert {model.seed_of[name] for name, x in outputs.items() if not is_right(x, model.known[name].value)} == set()
+
+
+def free_sums(graph):
+    """The results of float sums, which numpy takes in another order."""
+
+    def is_free(node):
+        summing = isinstance(node.op, Attention | Convolution | MatMul | Normalize | Recurrent | Softmax)
+        summing |= isinstance(node.op, Reduce) and node.op.function in ("sum", "mean", "product")
+        return summing and graph.types[node.inputs[0]].dtype == FLOAT
+
+    return [node.output for node in graph.nodes if is_free(node)]
+
+
+class ShowSums:
+    """A pass that makes them outputs. numpy can then go on from the C's own values, and all else must be exact."""
+
+    def __call__(self, graph, context):
+        return graph.with_outputs({**graph.outputs, **{f"sum {i}": name for i, name in enumerate(free_sums(graph))}})
+
+
+def test_int8_agrees_with_its_meaning(model, tmp_path):
+    samples = [{name: spec.draw(model.rng, 1)[0, ...] for name, spec in model.inputs.items()} for _ in range(4)]
+    show = {"use": f"{__file__}:ShowSums", "before": "codegen"}
+    bundle = build(model, tmp_path, samples, passes=[show])
+    graph = fold_scales(locked_graph(read_model(bundle / "quantized.onnx")))
+    actual = runtime.load(bundle).run(model.feed())
+    assert any(isinstance(node.op, QConv) and graph.types[node.inputs[0]].dtype != FLOAT for node in graph.nodes)
+    sums = set(free_sums(graph))
+    given = {f"given {name}": actual[public] for public, name in graph.outputs.items() if name in sums}
+    nodes = [replace(node, inputs=tuple(f"given {x}" if x in sums else x for x in node.inputs)) for node in graph.nodes]
+    types = {**graph.types, **{f"given {name}": graph.types[name] for name in sums}}
+    cut = replace(graph, inputs=(*graph.inputs, *given), nodes=tuple(nodes), types=types)
+    for public, wanted in interpret(cut, model.feed() | given).items():
+        tolerance = TOLERANCE if graph.outputs[public] in sums else 0
+        assert_agree(actual[public], wanted, tolerance, f"{public}, of seed {model.seed_of.get(public)}")

@@ -1,0 +1,36 @@
+"""Packages depend on each other in one direction, and on nothing that setup.cfg does not install."""
+
+import ast
+import configparser
+import re
+import sys
+from importlib.metadata import packages_distributions
+
+import pytest
+
+from tests.support.projects import ROOT
+
+OURS = {"ir": {"ir"}, "runtime": {"runtime"}, "passes": {"ir", "passes", "runtime"}}
+
+
+def imported_by(package):
+    for file in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
+                yield from ((name.partition(".")[0], file) for name in names)
+
+
+def canonical(distribution):
+    return re.sub(r"[-_.]", "-", distribution.lower())
+
+
+@pytest.mark.parametrize("package", OURS)
+def test_a_package_imports_only_what_it_may(package):
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    required = {canonical(re.split("[<>=]", line)[0]) for line in setup["options"]["install_requires"].split()}
+    libraries = {name for name, owners in packages_distributions().items() if required & {*map(canonical, owners)}}
+    allowed = {*sys.stdlib_module_names, *OURS[package]}
+    allowed |= {"numpy", "cffi", "_cffi_backend"} if package == "runtime" else libraries
+    assert [(name, file) for name, file in imported_by(package) if name not in allowed] == []
