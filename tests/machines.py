@@ -3,11 +3,8 @@
 `pytest --on NAME` sends the whole suite's `load_graph` to one of them.
 """
 
-import importlib.util
 import json
-import os
 import shlex
-import shutil
 import struct
 import subprocess
 import tempfile
@@ -25,9 +22,11 @@ from passes.codegen.targets import TARGETS
 from passes.support import cache
 from runtime.inputs import checked_arrays, given_sizes
 from runtime.manifest import read_manifest
+from tests.support import tools
 
 EMULATION = Path(__file__).parent / "emulation"
 QEMU_ARM = "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu"
+HASWELL = "qemu-x86_64 -cpu Haswell,check=off"
 
 
 @dataclass(frozen=True)
@@ -35,23 +34,33 @@ class Machine:
     target: str
     compiler: str
     launcher: str | None = None  # runs the bundle's example program; None loads the library into this process
-    emulated: bool = False
+    emulated: bool = False  # through the headers in tests/emulation, even if this CPU has the instructions
 
     @property
     def resolved(self):
         """Asked of the plain compiler, since this process cannot load what a sanitizer builds."""
         return Toolchain().host_target() if self.target == "host" else self.target
 
-    def require(self):
-        """CI installs every tool, so there a missing one is a failure."""
-        programs = [self.compiler.split()[0], *(self.launcher or "").split()[:1]]
-        missing = [name for name in programs if name != "zig" and not shutil.which(name)]
-        modules = ["ziglang"] * ("zig" in programs) + ["wasmtime"] * (self.target == "wasm")
-        missing += [name for name in modules if not importlib.util.find_spec(name)]
-        if missing:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {', '.join(missing)}")
-        if TARGETS.get(self.target, TARGETS["generic"]).architecture == "x86_64" != HOST_ARCHITECTURE:
+    def fitted(self):
+        """Itself, or its emulation if this CPU lacks the target's instructions."""
+        runnable = Toolchain().runnable_targets()
+        if self.target == "host" or TARGETS[self.target].architecture != "x86_64":
+            return self
+        if HOST_ARCHITECTURE != "x86_64":
             pytest.skip("it needs an x86 CPU")
+        if self.target in runnable and not self.emulated:
+            return self
+        launcher = None if "avx2" in runnable else HASWELL
+        if self.target == "avx2":
+            return replace(self, launcher=launcher)
+        return replace(self, compiler="clang", launcher=launcher, emulated=True)
+
+    def require(self):
+        compiler, launcher = self.compiler.split()[:1], (self.launcher or "").split()[:1]
+        if compiler == ["zig"]:
+            tools.require(*launcher, modules=["ziglang", "wasmtime"] if self.target == "wasm" else ["ziglang"])
+        else:
+            tools.require(*compiler, *launcher)
 
     def write(self, graph, folder):
         self.require()
@@ -69,6 +78,9 @@ class Machine:
 
     def load_each(self, graph, thread_counts):
         """A model for each count, from one build. WebAssembly has only the one thread."""
+        return self.fitted()._load_each(graph, thread_counts)
+
+    def _load_each(self, graph, thread_counts):
         keeper = tempfile.TemporaryDirectory()
         folder = keeper.name
         self.write(graph, folder)
@@ -88,8 +100,10 @@ MACHINES = {
     "zig": Machine("host", "zig"),
     "generic": Machine("generic", "gcc"),
     "generic-clang": Machine("generic", "clang"),
-    "avx-vnni": Machine("avx-vnni", "clang", emulated=True),
-    "avx512-vnni": Machine("avx512-vnni", "clang", emulated=True),
+    "avx2": Machine("avx2", "gcc"),
+    "avx-vnni": Machine("avx-vnni", "gcc"),
+    "avx512-vnni": Machine("avx512-vnni", "gcc"),
+    "avx512-vnni-emulated": Machine("avx512-vnni", "clang", emulated=True),  # so that the emulation keeps working
     "neon": Machine("neon", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a72"),
     "neon-dot": Machine("neon-dot", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a76"),
     "neon-zig": Machine("neon", "zig", f"{QEMU_ARM} cortex-a72"),

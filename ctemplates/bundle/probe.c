@@ -1,13 +1,10 @@
-/* How the compiler learns what `host` means: by the test that a bundle itself makes. */
+/* How the compiler learns which targets this CPU runs: by the test that a bundle itself makes. */
 #include "octavo.h"
 #include "simd/cpu.h"
 
-/* NEEDS lists what each target needs, best first, and the last needs nothing. */
-OCTAVO_API int first_runnable(void)
+/* NEEDS lists the CPU features that each target needs. */
+OCTAVO_API int can_run(int target)
 {
-    const unsigned needs[] = {NEEDS}, features = cpu_features();
-    int index = 0;
-    while (needs[index] & ~features)
-        index++;
-    return index;
+    const unsigned needs[] = {NEEDS};
+    return !(needs[target] & ~cpu_features());
 }

@@ -71,7 +71,11 @@ class Toolchain:
         return replace(self, command="cc")
 
     def host_target(self) -> str:
-        return _best_target(self.native()._compiler(HOST_ARCHITECTURE))
+        return self.runnable_targets()[0]
+
+    def runnable_targets(self) -> list[str]:
+        """Those that this CPU runs, best first."""
+        return _runnable_targets(self.native()._compiler(HOST_ARCHITECTURE))
 
     def _words(self) -> list[str]:
         try:
@@ -101,7 +105,7 @@ _shared_compiler = cache(Compiler)  # so that each is asked only once what it is
 
 
 @cache
-def _best_target(compiler: Compiler) -> str:
+def _runnable_targets(compiler: Compiler) -> list[str]:
     candidates = [target for target in TARGETS.values() if target.architecture in (None, compiler.architecture)]
     sources = Sources()
     sources.copy("probe.c", TEMPLATES / "bundle" / "probe.c")
@@ -111,10 +115,10 @@ def _best_target(compiler: Compiler) -> str:
         sources.write(Path(name))
         library.write_bytes(compiler.build(Path(name), sources.files, sources.units))
         try:
-            probe = open_functions(str(library), "", {"first_runnable": "int(*)(void)"})
+            probe = open_functions(str(library), "", {"can_run": "int(*)(int)"})
         except OSError as error:
             raise unloadable(error) from error
-        return candidates[probe.first_runnable()].name
+        return [target.name for index, target in enumerate(candidates) if probe.can_run(index)]
 
 
 def unloadable(error: Exception) -> UserError:

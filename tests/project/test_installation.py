@@ -13,6 +13,7 @@ import pytest
 
 import runtime
 from passes.driver.folder import files_in
+from tests.support import tools
 from tests.support.projects import ROOT, finish, spawn
 
 PACKAGES = ("ctemplates", "ir", "passes", "runtime")
@@ -28,6 +29,7 @@ def call(*command, cwd):
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """With `env`, which has a wheel built from a git URL, and a copy of the examples."""
+    tools.require("git")
     home = tmp_path_factory.mktemp("home")
     source, env = home / "source", home / "env"
     for name in PACKAGES:

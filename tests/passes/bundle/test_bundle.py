@@ -11,9 +11,11 @@ import pytest
 import runtime
 from ir import Builder, TensorType, UserError
 from ir.dims import symbol
-from passes.bundle import Toolchain, write_bundle
+from ir.ops import Normalize, Softmax
+from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.names import fields
 from tests.machines import MACHINES, ExampleProgram
+from tests.support import tools
 from tests.support.layers import convolve
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -71,8 +73,8 @@ int main()
         for (size_t part = self->count; part--;)
             task(argument, part);
     }};
-    octavo_context context = {workspace, sizeof workspace, &backwards, nullptr, nullptr}, cramped = context;
-    cramped.workspace_bytes = 0;
+    octavo_context context = {workspace, sizeof workspace, &backwards, nullptr, nullptr}, misplaced = context;
+    misplaced.workspace = workspace + 1;
     octavo_model one, two;
     first_inputs in_1 = {x}; first_outputs out_1 = {y}; first_sizes sizes_1 = {600}, too_many = {601};
     second_inputs in_2 = {x}; second_outputs out_2 = {y}; second_sizes sizes_2 = {600};
@@ -85,7 +87,7 @@ int main()
     if (first_prepare(&one, first_weights, FIRST_WEIGHTS_BYTES, prepared_1, nullptr)) return 4;
     if (second_prepare(&two, second_weights, SECOND_WEIGHTS_BYTES, prepared_2, &backwards)) return 5;
     if (code(first_run(&one, &in_1, &out_1, &too_many, &context)) != OCTAVO_BAD_SIZE) return 6;
-    if (code(first_run(&one, &in_1, &out_1, &sizes_1, &cramped)) != OCTAVO_BAD_MEMORY) return 7;
+    if (code(first_run(&one, &in_1, &out_1, &sizes_1, &misplaced)) != OCTAVO_BAD_MEMORY) return 7;
 
     if (first_run(&one, &in_1, &out_1, &sizes_1, &context)) return 8;
     fwrite(y, 1, sizeof y, fopen("first.out", "wb"));
@@ -96,6 +98,7 @@ int main()
 
 
 def test_two_models_link_into_one_cpp_program_and_need_no_system(tmp_path):
+    tools.require("c++")
     names = ["first", "second"]
     for seed, name in enumerate(names):
         shell(f"make THREADS=0 lib{name}.a weights.o", written(tmp_path / name, dense_graph(seed), prefix=name))
@@ -149,3 +152,14 @@ def test_fields_are_distinct_identifiers():
     names = ["input.1", "473", "Image", "image", "image_3", "int", "size_t", "图", ""]
     made = ["input_1", "output_473", "image", "image_3", "image_3_4", "int_value", "size_t_value", "output", "output_8"]
     assert fields(names, "output") == made
+
+
+def test_a_workspace_that_is_too_small_is_refused():
+    builder = Builder()
+    x = builder.input("x", TensorType("float32", [40, 50]))
+    model = load_graph(builder.finish({"y": builder.emit(Softmax(), builder.emit(Normalize(1e-5), x))}))
+    inputs = {"x": np.ones((40, 50), np.float32)}
+    model.run(inputs)
+    model._idle[0].context.workspace_bytes = 0  # every target needs room for the tensor between the two nodes
+    with pytest.raises(runtime.InputError, match="workspace is too small"):
+        model.run(inputs)

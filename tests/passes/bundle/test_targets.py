@@ -1,7 +1,6 @@
 """One graph gives the same bytes on every target, compiler and number of threads."""
 
 import json
-import shutil
 import subprocess
 import sys
 from functools import cache
@@ -21,6 +20,7 @@ from passes.codegen import fold_scales
 from tests.cases import CASES
 from tests.machines import MACHINES, QEMU_ARM, ExampleProgram
 from tests.same_bytes import differences, graph_of, side_by_side
+from tests.support import tools
 from tests.support.layers import convolve
 
 on_x86 = pytest.mark.skipif(HOST_ARCHITECTURE != "x86_64", reason="it needs an x86 CPU")
@@ -105,8 +105,7 @@ def relu_graph():
 
 
 def load_on_old_cpu(folder):
-    if not shutil.which("qemu-x86_64"):
-        pytest.skip("it needs qemu-user")
+    tools.require("qemu-x86_64")
     subprocess.run(["make", "-s", "example"], cwd=folder, check=True)
     return ExampleProgram(folder, "qemu-x86_64 -cpu Nehalem")
 
@@ -134,10 +133,12 @@ def test_an_old_arm_gets_an_error():
 
 
 @pytest.mark.skipif(sys.platform != "linux" or HOST_ARCHITECTURE != "x86_64", reason="it reads /proc/cpuinfo")
-def test_host_agrees_with_the_kernel():
+def test_the_targets_that_the_kernel_lists_are_found_and_run_natively():
     flags = Path("/proc/cpuinfo").read_text().split()
     names = {"avx512_vnni": "avx512-vnni", "avx_vnni": "avx-vnni", "avx2": "avx2"}
-    assert Toolchain().host_target() == next((target for flag, target in names.items() if flag in flags), "generic")
+    present = [target for flag, target in names.items() if flag in flags]
+    assert Toolchain().runnable_targets() == [*present, "generic"]
+    assert [name for name in names.values() if MACHINES[name].fitted() == MACHINES[name]] == present
 
 
 @on_x86

@@ -2,13 +2,12 @@
 
 import html
 import json
-import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
+from tests.support import tools
 from tests.support.reports import Study, classifier
 
 HOSTILE = [
@@ -49,9 +48,9 @@ def study(tmp_path_factory):
     return study
 
 
-@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="it needs chromium")
 @pytest.mark.parametrize("width", [500, 1400])
 def test_names_are_text_the_table_sorts_and_the_page_fits(study, tmp_path, width):
+    tools.require("chromium")
     page = tmp_path / "probed.html"
     page.write_bytes((study.output / "report.html").read_bytes() + PROBE.encode())
     # The sandbox is unavailable to root in a container. No name resolves, so the browser stays off the network.
