@@ -1,5 +1,11 @@
-"""Tiny models that provoke faults known from other compilers. `python -m tests.cases DIR` writes them out."""
+"""Tiny models that provoke known faults of compilers. `python -m tests.cases DIR` writes them out."""
 
-from tests.cases.models import suite
+from tests.cases import control_flow, exact_values, hidden_damage, ordinary, other_domains, sizes
 
-CASES = {case.name: case for case in suite.cases}
+CASES = ordinary.suite.cases  # standard operators, in layers that all suit int8
+FIELD_CASES = {  # what published models add to that
+    name: case
+    for theme in (hidden_damage, other_domains, control_flow, sizes, exact_values)
+    for name, case in theme.suite.cases.items()
+}
+ALL_CASES = CASES | FIELD_CASES

@@ -9,7 +9,15 @@ import pytest
 
 import runtime
 from passes import Config, compile_model
-from tests.cases import CASES
+from tests.cases import ALL_CASES, CASES
+from tests.cases.pending import PENDING
+
+
+def cases(precision):
+    """Those that do not pass yet must fail, so that the list of them stays true."""
+    for name in ALL_CASES:
+        pending = precision in PENDING.get(name, ())
+        yield pytest.param(name, marks=pytest.mark.xfail(pending, reason="it is listed as pending", strict=True))
 
 
 def outcome(folder, **settings):
@@ -37,20 +45,22 @@ def decibels(expected, actual):
     return 10 * np.log10(np.square(expected, dtype=np.float64).sum() / (noise + 1e-300))
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases("float32"))
 def test_float32(name, tmp_path):
-    facts, outputs = outcome(CASES[name].write(tmp_path), precision="float32")
+    facts, outputs = outcome(ALL_CASES[name].write(tmp_path), precision="float32")
     for expected, actual in outputs.values():
+        assert actual.shape == expected.shape
         assert np.abs(actual - expected).max() <= facts["float_tolerance"] * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases("int8"))
 def test_default_int8(name, tmp_path):
-    facts, outputs = outcome(CASES[name].write(tmp_path))
+    facts, outputs = outcome(ALL_CASES[name].write(tmp_path))
     parts = list(outputs.values())
     for part in facts.get("slices", []):
         span = range(part["start"], part["stop"])
         parts.append([each.take(span, part["axis"] + 1) for each in outputs[part["output"]]])
     assert min(decibels(*part) for part in parts) >= facts["int8_min_db"]
-    stored = onnx.load(tmp_path / name / "bundle" / "quantized.onnx").graph
-    assert any(node.op_type == "QuantizeLinear" for node in stored.node), "ordinary layers must be int8"
+    if name in CASES:
+        stored = onnx.load(tmp_path / name / "bundle" / "quantized.onnx").graph
+        assert any(node.op_type == "QuantizeLinear" for node in stored.node), "ordinary layers must be int8"

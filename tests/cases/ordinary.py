@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from tests.cases.builder import LOWEST, Graph, Suite, bright, integers, ints, padding_mask, uniform
 
-suite = Suite()
+suite = Suite(min_db=30)
 
 # Integer arithmetic
 

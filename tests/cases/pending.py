@@ -1,0 +1,38 @@
+"""The cases that do not pass yet, and in which precisions. Their tests must fail until they are struck off here."""
+
+BOTH = ("float32", "int8")
+
+PENDING = {
+    # hidden_damage.py
+    "log_of_quiet": ("int8",),
+    "quiet_beside_loud": ("int8",),
+    "shifted_logits": ("int8",),
+    "seldom_chosen": ("int8",),
+    # other_domains.py
+    "fused_layer": BOTH,
+    "optimised_encoder": BOTH,
+    "optimised_decoder": BOTH,
+    "four_bit_weights": BOTH,
+    "dynamic_int8": BOTH,
+    "sklearn_pipeline": BOTH,
+    # control_flow.py
+    "loop_over_time": BOTH,
+    "merged_decoder": BOTH,
+    "bound_in_condition": BOTH,
+    "function_default": BOTH,
+    "inner_initializer": BOTH,
+    # sizes.py
+    "range_to_longest": BOTH,
+    "resize_by_input": BOTH,
+    "adaptive_roi_align": BOTH,
+    "counted_mask": BOTH,
+    "empty_in_samples": BOTH,
+    "squeeze_of_symbol": BOTH,
+    "reused_axis_name": BOTH,
+    "symbol_broadcasts": BOTH,
+    "float_size_arithmetic": BOTH,
+    # exact_values.py
+    "input_with_default": BOTH,
+    "nearest_tie": BOTH,
+    "through_double": BOTH,
+}
