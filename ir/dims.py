@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias, overload
@@ -26,6 +26,7 @@ class Symbol:
     name: str
     low: int
     high: int
+    typical: int | None = field(default=None, repr=False)  # the median of the samples. Terms are sorted by repr.
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": lambda a, b: a // b if b else 0, "min": min, "max": max}
 
 
-def symbol(name: str, low: int, high: int) -> Dim:
-    return _atom(Symbol(name, low, high))
+def symbol(name: str, low: int, high: int, typical: int | None = None) -> Dim:
+    return _atom(Symbol(name, low, high, typical))
 
 
 def lowest(dim: Dim) -> int:
@@ -111,6 +112,16 @@ def lowest(dim: Dim) -> int:
 
 def highest(dim: Dim) -> int:
     return dim.bounds[1] if isinstance(dim, Expr) else dim
+
+
+def typical(dim: Dim) -> int:
+    """The size to choose kernels for: as in the samples, or at the upper bounds if there were none. Never a bound."""
+    if not isinstance(dim, Expr):
+        return dim
+    symbols = symbols_in([dim])
+    if all(each.typical is None for each in symbols):
+        return highest(dim)
+    return value_of(dim, {each.name: each.high if each.typical is None else each.typical for each in symbols})
 
 
 def tight_bounds(dim: Dim) -> tuple[int, int]:
