@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -13,17 +13,11 @@ from numpy.typing import DTypeLike
 from ir import ops
 from ir.dims import Dim, Expr, minimum
 from ir.errors import UserError
+from ir.onnx.scope import Scope
 from ir.onnx.values import Value, where
 from ir.tensors import INDEX, Array
 
-if TYPE_CHECKING:
-    from ir.onnx.translation import Scope
-
 _MAKE_CONSTANT = "Export the model with that value as a constant, or computed from the shapes of its inputs."
-
-
-class MismatchError(UserError):
-    """A node's operands do not fit it, so no engine could run it."""
 
 
 @dataclass(frozen=True)

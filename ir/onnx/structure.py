@@ -1,18 +1,15 @@
-"""A model's nodes: inlined, named, put in order, and checked for operators that have no importer."""
+"""A model's nodes: named, put in order, and checked for operators that have no importer."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 import networkx as nx
 import onnx
-import onnx.inliner
 import onnx_graphsurgeon as gs
 
 from ir import limits
 from ir.errors import UserError
-from ir.onnx.reading import all_nodes
-from ir.onnx.registry import IMPORTERS, OLDEST_OPSET, canonical, find_importer
+from ir.onnx.registry import OLDEST_OPSET, canonical, find_importer
 
 DAMAGED = "The model is damaged: export it again."
 _NOT_DETERMINISTIC = ("Bernoulli",)  # has a function body, which needs random numbers
@@ -25,52 +22,19 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 def check_opset(graph: gs.Graph, opset: int) -> None:
     """An opset before the oldest passes if none of the model's operators changed in between."""
     newest, operators = onnx.defs.onnx_opset_version(), (node.op for node in walk(graph))
-    if not 0 < opset <= newest or (opset < OLDEST_OPSET and not _agree(opset, OLDEST_OPSET, operators)):
+    if not 0 < opset <= newest or (opset < OLDEST_OPSET and not opsets_agree(opset, OLDEST_OPSET, operators)):
         cause = f"the model has opset {opset}; {OLDEST_OPSET} to {newest} are supported"
         cure = "Convert the model with onnx.version_converter, or export it again with one of those."
         raise UserError(cause, place="the model", cure=cure)
 
 
-def _agree(first: int, second: int, operators: Iterable[str]) -> bool:
+def opsets_agree(first: int, second: int, operators: Iterable[str]) -> bool:
     """Whether two opsets have the same versions of the operators."""
 
     def version(operator: str, opset: int) -> int | None:
         return onnx.defs.get_schema(operator, opset).since_version if onnx.defs.has(operator, opset) else None
 
     return all(version(each, first) == version(each, second) for each in operators)
-
-
-def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model without its own functions, but for those that have an importer."""
-    _check_expansion(model)
-    if not model.functions:
-        return model
-    # The inliner converts between opsets only where the model declares types, so spare it where nothing would change.
-    model, opset = copy.copy(model), opsets_of(model).get("", 0)
-    for function in model.functions:
-        operators = [node.op_type for node in all_nodes(function.node)]
-        for entry in function.opset_import:
-            if opset and not canonical(entry.domain) and _agree(entry.version, opset, operators):
-                entry.version = opset
-    kept = [(each.domain, each.name) for each in model.functions if (canonical(each.domain), each.name) in IMPORTERS]
-    if kept:
-        return onnx.inliner.inline_selected_functions(model, kept, exclude=True)
-    return onnx.inliner.inline_local_functions(model, convert_version=True)
-
-
-def _check_expansion(model: onnx.ModelProto) -> None:
-    """Count before inlining, since a few functions that call each other twice make billions of nodes."""
-    bodies = {(each.domain, each.name, each.overload): each.node for each in model.functions}
-    calls = {key: [(x.domain, x.op_type, x.overload) for x in all_nodes(body)] for key, body in bodies.items()}
-    network = nx.DiGraph({key: [callee for callee in callees if callee in bodies] for key, callees in calls.items()})
-    if not nx.is_directed_acyclic_graph(network):
-        raise UserError("a function calls itself", place=f"function {nx.find_cycle(network)[0][0][1]!r}", cure=DAMAGED)
-    limits.enforce(nx.dag_longest_path_length(network), limits.MOST_NESTING, "the nesting of functions")
-    counts: dict[tuple[str, str, str], int] = {}
-    for key in reversed(list(nx.topological_sort(network))):
-        counts[key] = sum(counts.get(callee, 1) for callee in calls[key])
-    total = sum(counts.get((node.domain, node.op_type, node.overload), 1) for node in all_nodes(model.graph.node))
-    limits.enforce(total, limits.MOST_NODES, "the number of nodes")
 
 
 def subgraphs(node: gs.Node) -> list[gs.Graph]:

@@ -9,9 +9,10 @@ import onnx_graphsurgeon as gs
 from ir import limits
 from ir.dims import maximum
 from ir.errors import require
+from ir.onnx.blame import MismatchError
 from ir.onnx.dtypes import computed_as
 from ir.onnx.registry import importer
-from ir.onnx.site import MismatchError, Site
+from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, stack, where
 from ir.tensors import INDEX
 
