@@ -1,4 +1,4 @@
-"""Operators' attributes and dimensions as JSON."""
+"""Operators, their attributes and dimensions as JSON."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -10,7 +10,8 @@ import numpy as np
 
 from ir import dims
 from ir.dims import Atom, Dim, Expr, Symbol
-from ir.errors import require
+from ir.errors import UserError, require
+from ir.onnx.export import names
 from ir.ops import Op
 
 FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
@@ -19,6 +20,14 @@ FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "max": partial(dims.undecided, "max"),
 }
 _hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+def _inverse(table: Mapping[str, str]) -> dict[str, str]:
+    return {value: key for key, value in table.items()}
+
+
+_STORED_OPERATORS = {stored.operator: name for name, stored in names.OPERATORS.items()}
+_STORED_FUNCTIONS = _inverse(names.FUNCTIONS)
 
 
 def encode(value: Any) -> Any:
@@ -44,12 +53,48 @@ def decode(value: Any) -> Any:
     return value
 
 
-def decode_op(kind: type[Op], attributes: Mapping[str, Any]) -> Op:
+def encode_op(op: Op) -> dict[str, Any]:
+    """An operator and its attributes, under their stored names."""
+    name = _STORED_OPERATORS.get(type(op), names.CUSTOM + type(op).__name__)
+    stored_fields = _inverse(names.OPERATORS[name].fields) if name in names.OPERATORS else {}
+    attributes = {}
+    for field, value in op.attributes.items():
+        key = stored_fields.get(field, field)
+        names_functions = (name, key) in names.FUNCTION_ATTRIBUTES
+        attributes[key] = encode(_translated(value, _STORED_FUNCTIONS) if names_functions else value)
+    return {"op": name, "attributes": attributes}
+
+
+def decode_op(name: str, attributes: Mapping[str, Any], place: str) -> Op:
     """Attributes end up in C, so each must be of the type that its field declares."""
-    values = {name: decode(value) for name, value in attributes.items()}
-    for name, value in values.items():
-        require(_conforms(value, _hints(kind)[name]), f"the attribute {name!r} of {kind.__name__} cannot be {value!r}")
-    return kind(**values)
+    stored, values = _find_operator(name, place), {}
+    for key, encoded in attributes.items():
+        field, value = stored.fields.get(key, key), decode(encoded)
+        if (name, key) in names.FUNCTION_ATTRIBUTES:
+            value = _translated(value, names.FUNCTIONS)
+        require(field in _hints(stored.operator), f"{name} has no attribute {key!r}")
+        conforms = _conforms(value, _hints(stored.operator)[field])
+        require(conforms, f"the attribute {key!r} of {name} cannot be {value!r}")
+        values[field] = value
+    return stored.operator(**values)
+
+
+def _find_operator(name: str, place: str) -> names.Stored:
+    if name in names.OPERATORS:
+        return names.OPERATORS[name]
+    if not name.startswith(names.CUSTOM):
+        raise UserError(f"the operator {name!r} is not known", place=place, cure="Upgrade Octavo.")
+    if (class_name := name.removeprefix(names.CUSTOM)) not in Op.classes:
+        cure = "List the file that defines it under `plugins`, as in the build that wrote this model."
+        raise UserError(f"the operator {class_name!r} is not known", place=place, cure=cure)
+    return names.Stored(Op.classes[class_name], {})
+
+
+def _translated(value: Any, functions: Mapping[str, str]) -> Any:
+    """An attribute with other names for its functions. Those of plug-ins keep theirs."""
+    if isinstance(value, tuple):
+        return tuple(_translated(each, functions) for each in value)
+    return functions.get(value, value)
 
 
 def _encode_atom(atom: Atom) -> dict[str, list[Any]]:

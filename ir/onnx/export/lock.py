@@ -4,7 +4,6 @@ Every later release must read what this writes; docs/formats.md defines it.
 """
 
 import base64
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -16,14 +15,14 @@ from ir.errors import GraphError, UserError, require
 from ir.graph import Graph, Node
 from ir.limits import MOST_TENSOR_BYTES, LimitError, enforce
 from ir.onnx.dtypes import SUPPORTED
-from ir.onnx.export.attributes import decode, decode_op, encode
+from ir.onnx.export.attributes import decode, decode_op, encode, encode_op
+from ir.onnx.export.digest import digest_of
+from ir.onnx.export.upgrades import VERSION, upgrade
 from ir.onnx.export.writer import Writer
 from ir.onnx.reading import tensor_value
-from ir.ops import Op
 from ir.tensors import Array, TensorType
 from ir.verify import verify
 
-VERSION = 2
 VERSION_KEY, GRAPH_KEY, DIGEST_KEY = "octavo.version", "octavo.graph", "octavo.digest"
 PLACE = "the model's metadata"
 
@@ -36,44 +35,35 @@ def attach(model: onnx.ModelProto, graph: Graph, writer: Writer) -> None:
         "outputs": dict(graph.outputs),
     }
     text = json.dumps(description, separators=(",", ":"))
-    digest = _digest(model, text, writer.initializers)
+    digest = digest_of(model, text, writer.initializers, VERSION)
     onnx.helper.set_model_props(model, {VERSION_KEY: str(VERSION), GRAPH_KEY: text, DIGEST_KEY: digest})
+
+
+def has_lock(model: onnx.ModelProto) -> bool:
+    """Whether Octavo wrote the model. If so and `locked_graph` gives None, it has been edited since."""
+    return {VERSION_KEY, GRAPH_KEY, DIGEST_KEY} <= {entry.key for entry in model.metadata_props}
 
 
 def locked_graph(model: onnx.ModelProto) -> Graph | None:
     """The graph that a model was written from; None if Octavo did not write it, or if it has been edited since."""
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    if not {VERSION_KEY, GRAPH_KEY, DIGEST_KEY} <= metadata.keys():
+    if not has_lock(model):
         return None
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     if metadata[VERSION_KEY] not in map(str, range(1, VERSION + 1)):
         cause = f"the model has a lock of version {metadata[VERSION_KEY]!r}, and this release reads up to {VERSION}"
         raise UserError(cause, place=PLACE, cure="Upgrade Octavo.")
     try:
         initializers = {tensor.name: tensor_value(tensor) for tensor in model.graph.initializer}
-        if _digest(model, metadata[GRAPH_KEY], initializers) != metadata[DIGEST_KEY]:
+        version = int(metadata[VERSION_KEY])
+        if digest_of(model, metadata[GRAPH_KEY], initializers, version) != metadata[DIGEST_KEY]:
             return None
-        graph = _rebuild(json.loads(metadata[GRAPH_KEY]), initializers)
+        description = json.loads(metadata[GRAPH_KEY])
+        upgrade(description, version)
+        graph = _rebuild(description, initializers)
         verify(graph)
     except (GraphError, LimitError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise UserError(f"the model is damaged: {error}", place=PLACE, cure="Build it again.") from None
     return graph
-
-
-def _digest(model: onnx.ModelProto, description: str, initializers: Mapping[str, Array]) -> str:
-    """Of all that decides what the model computes, but not of where its data is kept."""
-    digest = hashlib.sha256()
-
-    def add(part: bytes | Array) -> None:
-        digest.update(memoryview(part).nbytes.to_bytes(8, "little"))  # type: ignore[arg-type]
-        digest.update(part)  # type: ignore[arg-type]
-
-    add(description.encode())
-    for message in (*model.opset_import, *model.functions, *model.graph.input, *model.graph.output, *model.graph.node):
-        add(message.SerializeToString(deterministic=True))
-    for name, value in sorted(initializers.items()):
-        add(json.dumps([name, value.dtype.name, value.shape]).encode())
-        add(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
-    return digest.hexdigest()
 
 
 def _describe_type(kind: TensorType) -> dict[str, Any]:
@@ -89,9 +79,7 @@ def _describe_constant(name: str, value: Array, writer: Writer) -> dict[str, Any
 
 
 def _describe_node(graph: Graph, node: Node) -> dict[str, Any]:
-    attributes = {name: encode(value) for name, value in node.op.attributes.items()}
-    described = {"op": type(node.op).__name__, "attributes": attributes}
-    described |= {"inputs": node.inputs, "output": node.output, "name": node.name}
+    described = encode_op(node.op) | {"inputs": node.inputs, "output": node.output, "name": node.name}
     declared = graph.types[node.output]
     return described if node.op.infer(*graph.input_types(node)) == declared else described | _describe_type(declared)
 
@@ -102,10 +90,7 @@ def _rebuild(description: Any, initializers: Mapping[str, Array]) -> Graph:
     types |= {name: TensorType.of(value) for name, value in constants.items()}
     nodes = []
     for entry in description["nodes"]:
-        if entry["op"] not in Op.classes:
-            cure = "List the file that defines it under `passes`, as in the build that wrote this model."
-            raise UserError(f"the operator {entry['op']!r} is not known", place=f"node {entry['name']!r}", cure=cure)
-        op = decode_op(Op.classes[entry["op"]], entry["attributes"])
+        op = decode_op(entry["op"], entry["attributes"], place=f"node {entry['name']!r}")
         nodes.append(node := Node(op, tuple(entry["inputs"]), entry["output"], entry["name"]))
         require(isinstance(node.output, str) and isinstance(node.name, str), "a name is not text")
         types[node.output] = _type(entry) if "shape" in entry else op.infer(*(types[name] for name in node.inputs))

@@ -11,7 +11,7 @@ import pytest
 from ir import TensorType, UserError, interpret, to_text
 from ir.dims import maximum, minimum
 from ir.onnx import import_model, read_model
-from ir.onnx.export import exporter, lock, locked_graph, save_onnx, to_onnx
+from ir.onnx.export import exporter, has_lock, lock, locked_graph, save_onnx, to_onnx
 from ir.onnx.export.writer import EXPORTERS
 from ir.ops import (
     Accumulate,
@@ -196,6 +196,7 @@ def test_an_edited_model_is_an_ordinary_one(edit):
     model = to_onnx(quantized_graph())
     EDITS[edit](model)
     assert locked_graph(model) is None
+    assert has_lock(model) == (edit != "no metadata")
     graph = import_model(model, {"x0": (2, 3, 5, 6)})
     sample = next(samples(graph))
     assert_close(interpret(graph, sample).values(), session_of(model).run(None, sample), 1e-3)
@@ -212,6 +213,8 @@ def test_annotations_are_not_edits():
     ("old", "new", "cause"),
     [
         ('"op":"MaxPool"', '"op":"Unheard"', "'Unheard' is not known"),
+        ('"op":"MaxPool"', '"op":"custom.Unheard"', "'Unheard' is not known"),
+        ('"groups":4', '"teams":4', "QConv has no attribute 'teams'"),
         ('"groups":4', '"groups":"4"', "'groups' of QConv cannot be '4'"),
         ('"kernel":[2,2]', '"kernel":[2,2.5]', "'kernel' of MaxPool"),
         ('"function":"Relu"', '"function":"exit"', "no elementwise function"),
