@@ -5,6 +5,7 @@ The compiler is imported only once the arguments are read, so that --help and --
 
 import argparse
 import gc
+import importlib
 import io
 import logging
 import signal
@@ -16,46 +17,41 @@ from pathlib import Path
 import passes
 from passes.shadows import ShadowError, refuse_shadows
 
-DIFFERS, MISTAKE, INTERRUPTED = 1, 2, 130
-BUNDLE_COMMANDS = ("run", "bench", "profile")
+COMMANDS = ("init",)  # each is a module of passes.commands
+BUNDLE_COMMANDS = ("run", "bench", "profile", "seal")
 OTHER_COMMANDS = """\
 other commands, each with its own --help:
   octavo init MODEL.onnx       write a commented config for a model
   octavo run BUNDLE INPUT...   run a bundle on arrays in files
   octavo bench BUNDLE          time a bundle
   octavo profile BUNDLE        time each of its layers
+  octavo seal BUNDLE           accept a library that has been stripped or signed
 """
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     command = arguments[0] if arguments else None
-    options = None if command in ("init", *BUNDLE_COMMANDS) else _parse(arguments)
+    options = None if command in (*COMMANDS, *BUNDLE_COMMANDS) else _parse(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the locale lacks
     try:
         refuse_shadows()
     except ShadowError as error:
         print(error, file=sys.stderr)
-        return MISTAKE
+        return error.exit_status
     if command in BUNDLE_COMMANDS:
         from runtime import commands
 
         return commands.main(arguments)
     gc.set_threshold(50_000)  # graphs are many small objects with few cycles; the default spends a tenth on collecting
     from ir import UserError
+    from runtime import exits
 
-    try:
-        if options:
-            return _compile(options)
-        from passes.commands import init
-
-        return init.main(arguments[1:])
-    except UserError as error:
-        print(error, file=sys.stderr)
-        return MISTAKE
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    if options:
+        return exits.status_of(lambda: _compile(options), UserError)
+    subcommand = importlib.import_module(f"passes.commands.{command}")
+    return exits.status_of(lambda: subcommand.main(arguments[1:]), UserError)
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -95,6 +91,7 @@ def _compile(options: argparse.Namespace) -> int:
         sys.path.append(str(options.config.absolute().parent))
     from passes.driver import build
     from passes.support import memory
+    from runtime import exits
 
     memory.tune_allocator()
     gc.freeze()
@@ -107,7 +104,7 @@ def _compile(options: argparse.Namespace) -> int:
     if options.check:
         if differences := build.check(config):
             print(f"{config.output} differs from a fresh build:", *differences, sep="\n  ", file=sys.stderr)
-            return DIFFERS
+            return exits.DIFFERS
         log.info("%s is identical to a fresh build", config.output)
         return 0
     build.compile_model(config, dump_ir=options.dump_ir, stop_after=options.stop_after)

@@ -9,6 +9,8 @@ PACKAGES = [Path(__file__).resolve().parents[1] / name for name in ("ir", "runti
 class ShadowError(ImportError):
     """It reads like a UserError, which cannot be imported if `ir` is the one that is hidden."""
 
+    exit_status = 2  # as for any mistake; `runtime.exits` may be hidden too
+
 
 def refuse_shadows() -> None:
     for ours in PACKAGES[:2]:  # the templates are found by path

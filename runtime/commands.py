@@ -1,8 +1,6 @@
-"""The commands that work on a bundle: `octavo run`, `bench` and `profile`, or `python -m runtime` with the same."""
+"""The commands that work on a bundle: `octavo run`, `bench`, `profile` and `seal`, also as `python -m runtime`."""
 
 import argparse
-import os
-import sys
 import time
 import zipfile
 import zlib
@@ -11,11 +9,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from runtime import exits
+from runtime.bundle import seal
 from runtime.errors import Error, InputError
 from runtime.inputs import Array
 from runtime.model import Model, StepTime, load
 
-MISTAKE, INTERRUPTED = 2, 130
 WIDEST_NAME = 48
 
 
@@ -23,18 +22,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     """`argv` starts with the command's name."""
     options = _parser().parse_args(argv)
     try:
-        model = load(options.bundle, options.threads)
-        inputs = _read_inputs(model, options.inputs) if options.inputs else _invent_inputs(model, dict(options.size))
-        options.command(model, inputs, options)
-        sys.stdout.flush()
-    except Error as error:
-        print(f"error: {error}", file=sys.stderr)
-        return MISTAKE
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    return 0
+        return exits.status_of(lambda: options.start(options), Error, label="error: ")
+    except BrokenPipeError:
+        exits.drop_output()
+        return exits.SUCCESS
+
+
+def _with_model(options: argparse.Namespace) -> int:
+    model = load(options.bundle, options.threads)
+    inputs = _read_inputs(model, options.inputs) if options.inputs else _invent_inputs(model, dict(options.size))
+    options.command(model, inputs, options)
+    return exits.SUCCESS
+
+
+def _seal(options: argparse.Namespace) -> int:
+    seal(options.bundle)
+    return exits.SUCCESS
 
 
 def run(model: Model, inputs: Mapping[str, Array], options: argparse.Namespace) -> None:
@@ -147,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (run, bench, profile):
         own = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
-        own.set_defaults(command=command)
+        own.set_defaults(start=_with_model, command=command)
         own.add_argument("bundle", help="the folder that the compiler wrote")
         files = "a .npz keyed by input name, NAME=FILE.npy, or FILE.npy for the only input"
         own.add_argument("--threads", type=int, help="by default, all the cores that the process may use")
@@ -162,4 +165,7 @@ def _parser() -> argparse.ArgumentParser:
             own.add_argument("--seconds", type=float, default=2.0, help="how long to measure (default: 2)")
         else:
             own.add_argument("--runs", type=int, default=20, help="how many runs to take the median of (default: 20)")
+    own = commands.add_parser("seal", help=seal.__doc__, description=seal.__doc__)
+    own.set_defaults(start=_seal)
+    own.add_argument("bundle", help="the folder that the compiler wrote")
     return parser

@@ -1,7 +1,9 @@
 """The part of manifest.json that says how to call a bundle."""
 
+import hashlib
 import json
 import os
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from runtime.errors import LoadError
 
 FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
 
 class Size(NamedTuple):
@@ -30,7 +34,7 @@ class Tensor(NamedTuple):
 
 class Manifest(NamedTuple):
     library: str
-    library_bytes: int
+    library_sha256: str
     platform: str
     prefix: str
     sizes: tuple[Size, ...]
@@ -43,7 +47,28 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(folder: str) -> Manifest:
-    path = os.path.join(folder, "manifest.json")
+    facts = read_facts(folder)
+    try:
+        library = facts["library"]
+        if not _PLAIN_NAME.fullmatch(name := library["file"]):
+            raise ValueError(f"its library, {name!r}, is not a file in the bundle's own folder")
+        return Manifest(
+            os.path.join(folder, name),
+            library.get("sha256") or facts["files"][name],  # before 0.3.0 it stood only among the files
+            library["platform"],
+            facts["prefix"],
+            tuple(Size(**size) for size in facts["sizes"]),
+            tuple(map(_tensor, facts["inputs"])),
+            tuple(map(_tensor, facts["outputs"])),
+            **facts["capacities"],
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _damaged(folder, error) from error
+
+
+def read_facts(folder: str) -> dict[str, Any]:
+    """All of manifest.json, if it is whole. It sizes the memory that the library writes to, so no digit may change."""
+    path = os.path.join(folder, MANIFEST)
     try:
         with open(path, "rb") as file:
             facts = json.load(file)
@@ -52,21 +77,28 @@ def read_manifest(folder: str) -> Manifest:
                 f"{folder} is a bundle of format {version}, but this runtime reads format {FORMAT_VERSION}; "
                 "compile its quantized.onnx again with this version of Octavo"
             )
-        library = facts["library"]
-        return Manifest(
-            os.path.join(folder, library["file"]),
-            library["bytes"],
-            library["platform"],
-            facts["prefix"],
-            tuple(Size(**size) for size in facts["sizes"]),
-            tuple(map(_tensor, facts["inputs"])),
-            tuple(map(_tensor, facts["outputs"])),
-            **facts["capacities"],
-        )
+        if "checksum" in facts and facts["checksum"] != _checksum(facts):  # before 0.3.0 there was none
+            raise ValueError("it does not match its checksum")
     except OSError as error:
         raise LoadError(f"cannot read {path}: {error.strerror}; give the folder that 'output' names") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise LoadError(f"{path} is damaged, or is not Octavo's ({error!r}); compile the model again") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise _damaged(folder, error) from error
+    return facts
+
+
+def sealed_text(facts: dict[str, Any]) -> bytes:
+    """The content of a manifest.json that holds these facts and their checksum."""
+    return json.dumps(facts | {"checksum": _checksum(facts)}, indent=2).encode() + b"\n"
+
+
+def _checksum(facts: dict[str, Any]) -> str:
+    others = {key: value for key, value in facts.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(folder: str, error: Exception) -> LoadError:
+    path = os.path.join(folder, MANIFEST)
+    return LoadError(f"{path} is damaged, or is not Octavo's ({error!r}); copy the whole bundle again")
 
 
 def _tensor(facts: dict[str, Any]) -> Tensor:

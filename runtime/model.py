@@ -10,9 +10,9 @@ import numpy as np
 
 from runtime import binding
 from runtime.binding import ffi
+from runtime.bundle import read_bundle
 from runtime.errors import InputError, LoadError
 from runtime.inputs import Array, checked_arrays, given_sizes, shape_error
-from runtime.manifest import Manifest, read_manifest
 from runtime.system import allocate, usable_cores
 
 MOST_THREADS = 4096
@@ -42,14 +42,13 @@ class Model:
     """Any number of Python threads may run one model at once. It no longer needs its folder."""
 
     def __init__(self, folder: str, threads: int) -> None:
-        manifest = self._manifest = read_manifest(folder)
+        manifest, self._library, self._memory, length = read_bundle(folder)
+        self._manifest = manifest
         self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
         self.threads = threads
-        self._library = _open_library(manifest)
         self._pool: Any = None
         self._idle: list[_Call] = []
         self._handle = ffi.new(binding.MODEL)
-        self._memory, length = _read_weights(os.path.join(folder, "weights.bin"), manifest.prepared_bytes)
         prepared = self._memory + 0
         weights = prepared + manifest.prepared_bytes
         if error := self._library.prepare(self._handle, weights, length, prepared, self._started_pool()):
@@ -152,29 +151,6 @@ class _Call:
         dims = ffi.new("int64_t[]", rank)
         self.library.shape(index, self.sizes, dims)
         return tuple(dims)
-
-
-def _open_library(manifest: Manifest) -> SimpleNamespace:
-    path = manifest.library
-    if not os.path.isfile(path) or os.path.getsize(path) != manifest.library_bytes:  # a short one would crash dlopen
-        raise LoadError(f"{path} is missing or damaged; copy the whole bundle again")
-    try:
-        return binding.open_functions(path, f"{manifest.prefix}_", binding.FUNCTIONS)
-    except OSError as error:
-        raise LoadError(
-            f"this system cannot load {path}, which was built for {manifest.platform}; "
-            f"compile the bundle's quantized.onnx here, with `target: host` ({error})"
-        ) from error
-
-
-def _read_weights(path: str, room: int) -> tuple[Any, int]:
-    """Memory with `room` bytes and then the file, and the file's length. Unlike a mapping, a copy gets huge pages."""
-    try:
-        with open(path, "rb") as file:
-            memory = allocate(room + os.fstat(file.fileno()).st_size)
-            return _from_buffer(memory), file.readinto(memory[room:])
-    except OSError as error:
-        raise LoadError(f"cannot read {path}: {error.strerror}; copy the whole bundle again") from error
 
 
 def _start_pool(library: SimpleNamespace, threads: int) -> Any:

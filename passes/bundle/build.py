@@ -1,6 +1,6 @@
 """From a graph to a folder with its C, its weights and its library."""
 
-import json
+import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from passes.codegen import lower
 from passes.codegen.program import TEMPLATES, Program
 from passes.codegen.targets import Target
 from passes.support import cache, memory
+from runtime.manifest import MANIFEST, sealed_text
 
 if TYPE_CHECKING:
     from passes.context import Context
@@ -80,10 +81,15 @@ def write_bundle(
     (folder / name).write_bytes(library)
     manifest = {
         "format_version": runtime.FORMAT_VERSION,
-        "library": {"file": name, "bytes": len(library), "platform": compiler.platform},
+        "library": {
+            "file": name,
+            "bytes": len(library),
+            "sha256": hashlib.sha256(library).hexdigest(),
+            "platform": compiler.platform,
+        },
         **interface.manifest(),
     }
-    (folder / "manifest.json").write_bytes(json.dumps(manifest, indent=2).encode() + b"\n")
+    (folder / MANIFEST).write_bytes(sealed_text(manifest))
 
 
 def _add_program(

@@ -13,7 +13,8 @@ import PIL
 import passes
 from ir import UserError
 from passes.config.settings import Config
-from passes.driver.folder import MANIFEST, files_in, read_manifest
+from passes.driver.folder import files_in, read_manifest
+from runtime.manifest import MANIFEST, sealed_text
 
 _PATHS: dict[str, Any] = {
     **dict.fromkeys(["model", "output", "compiler", "plugins"], True),
@@ -51,7 +52,7 @@ def complete_manifest(folder: Path, provenance: Mapping[str, Any]) -> None:
     """Add to what codegen wrote."""
     files = {name: hash_file(folder / name) for name in files_in(folder) if name != MANIFEST}
     manifest = {**json.loads((folder / MANIFEST).read_bytes()), **provenance, "files": files}
-    (folder / MANIFEST).write_bytes(json.dumps(manifest, indent=2).encode() + b"\n")
+    (folder / MANIFEST).write_bytes(sealed_text(manifest))
 
 
 def differences(bundle: Path, fresh: Path) -> Iterator[str]:

@@ -1,8 +1,6 @@
 import ctypes
 import gc
-import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -18,7 +16,7 @@ from ir.dims import symbol
 from ir.ops import Gather, NonZero, Reduce, Trim
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
-from runtime import commands, system
+from runtime import commands
 from tests.support.layers import convolve
 from tests.support.projects import ROOT
 
@@ -213,41 +211,6 @@ def test_the_float_mode_changes_nothing():
         libm.fesetenv(usual)
     assert same(outputs, expected)
     assert after[7] & 0xFFC0 == hostile[7] & 0xFFC0
-
-
-def flip_last_bit(content):
-    return content[:-1] + bytes([content[-1] ^ 1])
-
-
-@pytest.mark.parametrize(
-    ("pattern", "damage", "message"),
-    [
-        ("weights.bin", lambda content: content[:-64], "wrong length"),
-        ("weights.bin", lambda content: b"", "wrong length"),
-        ("weights.bin", flip_last_bit, "wrong checksum"),
-        ("weights.bin", lambda content: content[:64] + content[128:] + content[64:128], "wrong checksum"),
-        ("weights.bin", None, "cannot read .*weights.bin"),
-        ("libmodel-*", lambda content: content[:5000], "missing or damaged"),
-        ("manifest.json", None, "give the folder that 'output' names"),
-        ("manifest.json", lambda content: content[:50], "is damaged"),
-        ("manifest.json", lambda content: b"[]", "is damaged"),
-        ("manifest.json", lambda content: json.dumps({"format_version": 99}).encode(), "format 99"),
-    ],
-)
-def test_a_damaged_bundle_is_refused(bundle, tmp_path, pattern, damage, message):
-    (file,) = shutil.copytree(bundle, tmp_path / "copy").glob(pattern)
-    file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
-    with pytest.raises(runtime.LoadError, match=message):
-        runtime.load(tmp_path / "copy")
-
-
-@on_linux
-@pytest.mark.parametrize(("quota", "most"), [("max 100000", 8), ("250000 100000", 3), ("10000 100000", 1)])
-def test_the_default_is_the_cores_that_may_be_used(bundle, tmp_path, monkeypatch, quota, most):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(system, "CPU_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8))
-    assert runtime.load(bundle).threads == most
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, "2", 10**6, 10**30])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ir import Builder, TensorType
+from ir.dims import symbol
 from ir.ops import Conv, QConv
 from passes.codegen.runs import lane_limit, lanes
 
@@ -28,3 +30,11 @@ def convolve(builder, rng, x, outputs, run=None, zero_points=True, density=1, **
     spread = np.linalg.norm(weights.reshape(outputs, -1), axis=1) * (100 if builder.dtype(x) == np.uint8 else 1)
     zero = rng.integers(0, 256 if zero_points else 1, channels, np.uint8)
     return builder.emit(QConv(**window, density=density), x, weights, 1 / (spread + 1), bias, zero)
+
+
+def dense_graph(seed=0, names=("x", "y")):
+    rng, builder = np.random.default_rng(seed), Builder()
+    x = builder.input(names[0], TensorType("uint8", [symbol("batch size", 1, 600), 40]))
+    builder.begin(names[0] + " node")
+    y = convolve(builder, rng, x, 70, run=0)
+    return builder.finish(dict.fromkeys(names[1:], y))

@@ -10,24 +10,15 @@ import pytest
 
 import runtime
 from ir import Builder, TensorType, UserError
-from ir.dims import symbol
 from ir.ops import Normalize, Softmax
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.names import fields
 from tests.machines import MACHINES, ExampleProgram
 from tests.support import tools
-from tests.support.layers import convolve
+from tests.support.layers import dense_graph
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 AWKWARD = ['*/ "x" \\ ??/\n%s $(shell ls) ключ', "class", "Class", "7", ""]
-
-
-def dense_graph(seed=0, names=("x", "y")):
-    rng, builder = np.random.default_rng(seed), Builder()
-    x = builder.input(names[0], TensorType("uint8", [symbol("batch size", 1, 600), 40]))
-    builder.begin(names[0] + " node")
-    y = convolve(builder, rng, x, 70, run=0)
-    return builder.finish(dict.fromkeys(names[1:], y))
 
 
 def shell(command, folder):
