@@ -44,7 +44,7 @@ CPUS = [
 ]
 LOOPS = {
     "int8 tile": "multiply_codes",
-    "int16 tile": "multiply_pairs",
+    "int16 tile": "multiply_int16",
     "float tile": "multiply_floats",
     "depthwise 3x3": "depthwise_row",
     "epilogue": "stage_loop",

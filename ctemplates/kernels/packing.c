@@ -11,14 +11,14 @@ void KERNEL(weights_as_floats)(const repacking *a, const worker *self)
                      vf_from_ints(weights_at(a->source, a->depth, p, k)));
 }
 
-void KERNEL(weights_as_pairs)(const repacking *a, const worker *self)
+void KERNEL(weights_as_int16)(const repacking *a, const worker *self)
 {
     const span panels = share(self, a->panels, 1);
     const size_t depth = round_up(a->depth, 4);
     for (size_t p = panels.first; p < panels.end; p++)
         for (size_t k = 0; k < depth; k += 2)
             vi_store((int16_t *)a->target + (p * depth + k) * LANES,
-                     as_pairs(weights_at(a->source, depth, p, k), weights_at(a->source, depth, p, k + 1)));
+                     as_int16(weights_at(a->source, depth, p, k), weights_at(a->source, depth, p, k + 1)));
 }
 
 void KERNEL(flipped_offsets)(const repacking *a, const worker *self)

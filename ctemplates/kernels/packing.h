@@ -11,9 +11,9 @@ typedef struct {
     const int32_t *offsets;
 } repacking;
 
-typedef repacking weights_as_floats_args, weights_as_pairs_args, flipped_offsets_args;
+typedef repacking weights_as_floats_args, weights_as_int16_args, flipped_offsets_args;
 void KERNEL(weights_as_floats)(const repacking *, const worker *); /* [depth][16] */
-void KERNEL(weights_as_pairs)(const repacking *, const worker *);  /* [depth / 2][16][2], depth rounded up to 4 */
+void KERNEL(weights_as_int16)(const repacking *, const worker *);  /* [depth / 2][16][2], depth rounded up to 4 */
 void KERNEL(flipped_offsets)(const repacking *, const worker *);   /* for codes from which 128 has been taken */
 
 /* Float panels of [depth][16] from a matrix whose rows are the columns, or from one whose rows are the steps. */

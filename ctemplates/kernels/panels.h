@@ -12,6 +12,6 @@ INLINE vi weights_at(const int8_t *source, size_t depth, size_t panel_index, siz
     RETURN_PARTS(vi, (nu)((ni)(step.part[i] << above) >> 24));
 }
 
-INLINE vi as_pairs(vi low, vi high) { RETURN_PARTS(vi, (low.part[i] & 0xFFFF) | high.part[i] << 16); }
+INLINE vi as_int16(vi low, vi high) { RETURN_PARTS(vi, (low.part[i] & 0xFFFF) | high.part[i] << 16); }
 
 #endif

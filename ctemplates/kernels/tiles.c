@@ -68,13 +68,13 @@ INLINE void code_tile(const size_t rows, const size_t parts, uint8_t *sums, size
     }
 }
 
-INLINE void pair_tile(const size_t rows, const size_t parts, uint8_t *sums, size_t stride, matrix x, panel *p)
+INLINE void int16_tile(const size_t rows, const size_t parts, uint8_t *sums, size_t stride, matrix x, panel *p)
 {
     const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES;
-    nu total[PAIR_ROWS][TILE_PARTS];
+    nu total[INT16_ROWS][TILE_PARTS];
     FOR_SUMS(total[r][i] = START)
     do
-        TILE_STEP(total[r][i] = pair_add(total[r][i], a, b));
+        TILE_STEP(total[r][i] = int16_add(total[r][i], a, b));
     while (w != end);
     FOR_SUMS(STORE(nu, at, total[r][i]))
 }
@@ -128,9 +128,9 @@ void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, pa
         MULTIPLY_PANELS(code_tile, CODE_ROWS);
 }
 
-void KERNEL(multiply_pairs)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
+void KERNEL(multiply_int16)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
-    MULTIPLY_PANELS(pair_tile, PAIR_ROWS);
+    MULTIPLY_PANELS(int16_tile, INT16_ROWS);
 }
 
 void KERNEL(multiply_floats)(void *sums, size_t stride, matrix x, size_t rows, panel *p)

@@ -28,7 +28,7 @@ typedef struct {
 
 /* Writes 16 sums, int32 or float, for each row of x; the rows of sums are `stride` bytes apart. */
 typedef void multiplier(void *sums, size_t stride, matrix x, size_t rows, panel *);
-multiplier KERNEL(multiply_codes), KERNEL(multiply_pairs), KERNEL(multiply_floats);
+multiplier KERNEL(multiply_codes), KERNEL(multiply_int16), KERNEL(multiply_floats);
 
 /* Floats by a panel that has just been packed, and so is in cache. Strides are in floats. */
 INLINE void multiply_packed(float *sums, size_t sums_stride, const float *x, size_t x_stride, size_t rows,

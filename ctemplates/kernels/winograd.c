@@ -44,7 +44,7 @@ enum { SIDE = 6, POINTS = SIDE * SIDE, OUT = 4 };
             TRANSFORM_FILTER(type, half + x, SIDE, (type *)(points + x) + i, SIDE * PARTS);               \
     }
 
-void KERNEL(winograd_pairs)(const repacking *a, const worker *self)
+void KERNEL(winograd_int16)(const repacking *a, const worker *self)
 {
     const size_t channels = a->depth / 9;
     const span panels = share(self, a->panels, 1);
@@ -58,7 +58,7 @@ void KERNEL(winograd_pairs)(const repacking *a, const worker *self)
             }
             for (size_t point = 0; point < POINTS; point++)
                 vi_store((int16_t *)a->target + ((p * POINTS + point) * channels + c) * LANES,
-                         as_pairs(points[0][point], points[1][point]));
+                         as_int16(points[0][point], points[1][point]));
         }
 }
 
@@ -162,13 +162,13 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
     const size_t steps = a->offsets ? a->channels / 2 : a->channels, point_bytes = steps * PANEL_STEP_BYTES;
     const size_t row_bytes = steps * STEP_BYTES, plane_bytes = round_up(a->block_tiles * row_bytes, 128) + 64;
     const size_t panel_sums = a->block_tiles * (POINTS + 1);
-    multiplier *const multiply = a->offsets ? KERNEL(multiply_pairs) : KERNEL(multiply_floats);
+    multiplier *const multiply = a->offsets ? KERNEL(multiply_int16) : KERNEL(multiply_floats);
     uint8_t *const planes = self->scratch;
     vi *const sums = (vi *)(planes + POINTS * plane_bytes);
     for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
         const size_t left = mine.rows.end - first;
         const size_t count = left <= a->block_tiles ? left
-            : size_min(a->block_tiles, round_up(even_piece(left, a->block_tiles), PAIR_ROWS));
+            : size_min(a->block_tiles, round_up(even_piece(left, a->block_tiles), INT16_ROWS));
         for (size_t t = 0; t < count; t++)
             read_tile(a, corner_of(&a->input, first + t), planes + t * row_bytes, plane_bytes);
         /* Only a tile's fourth row needs the last row of points, and the map's last tiles may have none. */

@@ -20,8 +20,8 @@ typedef struct {
 } winograd_args;
 void KERNEL(winograd)(const winograd_args *, const worker *);
 
-typedef repacking winograd_pairs_args, winograd_floats_args;
-void KERNEL(winograd_pairs)(const repacking *, const worker *);  /* from int8 panels */
+typedef repacking winograd_int16_args, winograd_floats_args;
+void KERNEL(winograd_int16)(const repacking *, const worker *);  /* from int8 panels */
 void KERNEL(winograd_floats)(const repacking *, const worker *); /* from float panels */
 
 #endif

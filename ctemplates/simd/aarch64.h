@@ -4,7 +4,7 @@
 
 #include <arm_neon.h>
 
-enum { PAIR_ROWS = 4, FLOAT_ROWS = 6 };
+enum { INT16_ROWS = 4, FLOAT_ROWS = 6 };
 
 /* The products are volatile assembly, which keeps their order: compilers would start them all early, and spill. */
 #define PRODUCT __asm__ volatile
@@ -44,7 +44,7 @@ INLINE nf float_add(nf sum, nf x, nf w)
     return sum;
 }
 
-INLINE nu pair_add(nu sum, nu x, nu w)
+INLINE nu int16_add(nu sum, nu x, nu w)
 {
     int32x4_t low, high;
     PRODUCT("smull %0.4s, %2.4h, %3.4h\n\tsmull2 %1.4s, %2.8h, %3.8h" : "=&w"(low), "=w"(high) : "w"(x), "w"(w));

@@ -14,7 +14,7 @@
 #endif
 
 /* Rows in a register tile of 16 columns, for each kind of product. */
-enum { CODE_ROWS = 6, PAIR_ROWS = 6, FLOAT_ROWS = 6 };
+enum { CODE_ROWS = 6, INT16_ROWS = 6, FLOAT_ROWS = 6 };
 
 /* Keeps a sum in its register: the compiler would otherwise reorder the additions, and spill. */
 #define PIN(v) __asm__("" : "+x"(v))
@@ -60,7 +60,7 @@ INLINE void add_two_channels(nu *sums, nu codes, nb first, nb second)
 
 #ifndef OCTAVO_OWN_PRODUCTS /* as avx_vnni.h has */
 /* Each lane gains x[0] * w[0] + x[1] * w[1], of int16 pairs, modulo 2^32. */
-INLINE nu pair_add(nu sum, nu x, nu w)
+INLINE nu int16_add(nu sum, nu x, nu w)
 {
     ADD_IN_PLACE("vpaddd", sum, _mm256_madd_epi16((__m256i)x, (__m256i)w));
     return sum;

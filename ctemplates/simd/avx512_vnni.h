@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { CODE_ROWS = 12, PAIR_ROWS = 12, FLOAT_ROWS = 12 };
+enum { CODE_ROWS = 12, INT16_ROWS = 12, FLOAT_ROWS = 12 };
 
 #define PIN(v) __asm__("" : "+v"(v))
 
@@ -24,7 +24,7 @@ INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm256_cvtepu8_epi16(_mm_
 
 INLINE vb vf_to_codes(vf x) { return (vb)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(nf_max(x.part[0], nf_splat(0)))); }
 
-INLINE nu pair_add(nu sum, nu x, nu w)
+INLINE nu int16_add(nu sum, nu x, nu w)
 {
     sum = (nu)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)w, (__m512i)x);
     PIN(sum);

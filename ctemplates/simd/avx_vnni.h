@@ -6,7 +6,7 @@
 #include <avxvnniintrin.h>
 #endif
 
-INLINE nu pair_add(nu sum, nu x, nu w)
+INLINE nu int16_add(nu sum, nu x, nu w)
 {
     sum = (nu)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)x, (__m256i)w);
     PIN(sum);

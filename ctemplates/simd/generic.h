@@ -10,7 +10,7 @@
 #error "NEON on 32-bit Arm takes subnormal numbers for zero. Add -mfpu=vfpv4, or with zig -mcpu=baseline-neon."
 #endif
 
-enum { CODE_ROWS = 2, PAIR_ROWS = 2, FLOAT_ROWS = 2 };
+enum { CODE_ROWS = 2, INT16_ROWS = 2, FLOAT_ROWS = 2 };
 
 #define EACH_LANE(f) {f(0), f(1), f(2), f(3)}
 
@@ -62,7 +62,7 @@ INLINE vb vf_to_codes(vf x)
 INLINE ni low_shorts(nu pairs) { return (ni)(pairs << 16) >> 16; }
 INLINE ni high_shorts(nu pairs) { return (ni)pairs >> 16; }
 
-INLINE nu pair_add(nu sum, nu x, nu w)
+INLINE nu int16_add(nu sum, nu x, nu w)
 {
     return sum + (nu)(low_shorts(x) * low_shorts(w)) + (nu)(high_shorts(x) * high_shorts(w));
 }

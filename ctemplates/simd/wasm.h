@@ -8,7 +8,7 @@
 #include "simd/exact_fma.h"
 #include "simd/short_runs.h"
 
-enum { CODE_ROWS = 2, PAIR_ROWS = 2, FLOAT_ROWS = 2 };
+enum { CODE_ROWS = 2, INT16_ROWS = 2, FLOAT_ROWS = 2 };
 
 INLINE nf nf_splat(float x) { return (nf)wasm_f32x4_splat(x); }
 INLINE nf nf_min(nf a, nf b) { return (nf)wasm_f32x4_pmin((v128_t)b, (v128_t)a); }
@@ -33,5 +33,5 @@ INLINE vb vf_to_codes(vf x)
     return (vb)wasm_u8x16_narrow_i16x8(low, high);
 }
 
-INLINE nu pair_add(nu sum, nu x, nu w) { return sum + (nu)wasm_i32x4_dot_i16x8((v128_t)x, (v128_t)w); }
+INLINE nu int16_add(nu sum, nu x, nu w) { return sum + (nu)wasm_i32x4_dot_i16x8((v128_t)x, (v128_t)w); }
 INLINE nu run_total(run_sum sum) { return (nu)wasm_i32x4_extadd_pairwise_i16x8((v128_t)sum); }

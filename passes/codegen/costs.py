@@ -79,12 +79,12 @@ class Layer:
         if not target.narrow:
             return self._direct(steps, target.code_cycles)
         if run == 0:
-            return self._direct(2 * steps, target.pair_cycles)
+            return self._direct(2 * steps, target.int16_cycles)
         return self._direct(steps, target.code_cycles + target.widen_cycles * ceil_div(steps, run) / max(1, steps))
 
     def winograd_cycles(self, target: Target = REFERENCE) -> float:
         """From codes. Infinite where F(4x4, 3x3) does not apply."""
-        return self._winograd(self.depth // 18, target.pair_cycles)
+        return self._winograd(self.depth // 18, target.int16_cycles)
 
     @property
     def may_be_sparse(self) -> bool:

@@ -18,7 +18,7 @@ class Target:
     # Cycles for one step (4 bytes of one row, by 16 columns) of each kind of product, and to widen one run's sums.
     code_cycles: float = 1.34
     widen_cycles: float = 1.1
-    pair_cycles: float = 1.25
+    int16_cycles: float = 1.25
     float_cycles: float = 1.03
     sparse_cycles: float = math.inf  # for two codes by 128 columns, if its header has what sparse.c needs
 
@@ -35,16 +35,16 @@ DOT_PRODUCTS = "-march=armv8.2-a+dotprod"
 # and the rest come from counting instructions.
 _BEST_FIRST = [
     Target("avx512-vnni", _AVX512, "x86_64", "CPU_AVX512_VNNI", narrow=False, registers=32,
-           code_cycles=0.8, pair_cycles=0.8, float_cycles=1.0),
+           code_cycles=0.8, int16_cycles=0.8, float_cycles=1.0),
     Target("avx-vnni", (*_AVX2, "-mavxvnni"), "x86_64", "CPU_AVX_VNNI", narrow=False,
-           code_cycles=1.2, pair_cycles=1.2, float_cycles=1.0, sparse_cycles=9.5),
+           code_cycles=1.2, int16_cycles=1.2, float_cycles=1.0, sparse_cycles=9.5),
     Target("avx2", _AVX2, "x86_64", "CPU_AVX2", sparse_cycles=9.5),
     Target("neon-dot", (DOT_PRODUCTS,), "aarch64", "CPU_NEON_DOT", narrow=False, signed=True, registers=32,
-           code_cycles=2.0, pair_cycles=10.0, float_cycles=2.0),
+           code_cycles=2.0, int16_cycles=10.0, float_cycles=2.0),
     Target("neon", (), "aarch64", signed=True, registers=32,
-           code_cycles=8.0, widen_cycles=6.0, pair_cycles=9.3, float_cycles=4.0),
-    Target("wasm", ("-msimd128",), "wasm32", code_cycles=8.0, widen_cycles=4.0, pair_cycles=3.0, float_cycles=50.0),
-    Target("generic", (), None, code_cycles=8.0, widen_cycles=8.0, pair_cycles=24.0, float_cycles=50.0),
+           code_cycles=8.0, widen_cycles=6.0, int16_cycles=9.3, float_cycles=4.0),
+    Target("wasm", ("-msimd128",), "wasm32", code_cycles=8.0, widen_cycles=4.0, int16_cycles=3.0, float_cycles=50.0),
+    Target("generic", (), None, code_cycles=8.0, widen_cycles=8.0, int16_cycles=24.0, float_cycles=50.0),
 ]  # fmt: skip
 TARGETS = {target.name: target for target in _BEST_FIRST}
 REFERENCE = TARGETS["avx2"]  # quantization weighs time on this one, whatever the target

@@ -29,8 +29,8 @@ class Product:
         if not filters.reads_codes:
             self.label, kind, steps, weights = "gemm float", "floats", filters.depth, filters.as_floats()
         elif target.narrow and run == 0:
-            self.label, kind, steps, self.form = "gemm int16", "pairs", 2 * steps, "WIDENED"
-            weights, offsets = filters.repacked("weights_as_pairs", filters.panels * steps * 64), filters.offsets
+            self.label, kind, steps, self.form = "gemm int16", "int16", 2 * steps, "WIDENED"
+            weights, offsets = filters.repacked("weights_as_int16", filters.panels * steps * 64), filters.offsets
         else:
             self.label, kind = f"gemm int8, runs of {run}" if target.narrow else "gemm int8", "codes"
             weights, stored = filters.as_int8, filters.offsets  # even zeros are stored, since other targets read them

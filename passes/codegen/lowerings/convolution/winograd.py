@@ -23,7 +23,7 @@ def winograd(step: Step, filters: Filters) -> None:
     step.reserve_scratch(block * (tile_bytes + 2 * 37 * 64) + 36 * 192)  # with sums for two panels
     size = filters.panels * PANEL * tile_bytes
     if filters.reads_codes:
-        weights, offsets = filters.repacked("winograd_pairs", size, "winograd"), filters.offsets
+        weights, offsets = filters.repacked("winograd_int16", size, "winograd"), filters.offsets
     else:
         weights, offsets = filters.repacked("winograd_floats", size, "winograd", source=filters.as_floats()), None
     step.call(
