@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ir import Builder, Graph, TensorType
 from ir.onnx import ModelInput
 from ir.tensors import CODE, FLOAT
@@ -21,6 +23,7 @@ class EmbedImage:
             for kind in [graph.types[name]]
         ]
         picture = PictureInput(only_slot(make_slots(declared, {}), "a picture", "image.embed"), context.config.image)
+        picture.require_room(np.arange(256)[:, None].repeat(picture.channels, axis=1), "image.embed")
         name = picture.slot.name
         kind, builder = graph.types[name], Builder(graph.types)
         sizes = dict(zip(picture.layout, kind.shape))

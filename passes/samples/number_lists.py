@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,10 @@ def read_numbers(path: Path, slot: Slot) -> Array:
 
 def _exactly(word: str) -> float:
     """A float would round an int64."""
-    return int(word) if word.lstrip("+-").isdecimal() and len(word) <= 20 else float(word)
+    number = float(word)
+    if abs(number) <= 2**64 and (exact := Decimal(word)) == int(exact):
+        return int(exact)
+    return number
 
 
 def _shape_of(count: int, slot: Slot, place: str) -> list[int]:

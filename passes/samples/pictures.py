@@ -1,6 +1,9 @@
 """From picture files to pixels, and from pixels to the model's input."""
 
+import math
+import threading
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +14,13 @@ from PIL import Image, ImageOps
 from ir import Array, UserError
 from ir.tensors import CODE, FLOAT
 from passes.config import settings as config
-from passes.samples.slots import Axis, Slot
+from passes.samples.slots import Axis, Slot, changed_values
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
 LETTERBOX_FILL = 114
+LARGE_PIXELS = 1 << 24  # 64 MB once decoded; beyond that, one picture is read at a time, and shrunk a band at a time
+BAND_ROWS = 16  # of the shrunk picture
+_one_large_picture = threading.Lock()
 warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata, which does not touch the pixels
 
 
@@ -63,9 +69,25 @@ class PictureInput:
         mean, std = (np.broadcast_to(each, self.channels) for each in (self.settings.mean, self.settings.std))
         return (self.settings.scale / std).astype(FLOAT), (-mean / std).astype(FLOAT)
 
-    def normalise(self, pixels: Array) -> Array:
+    @cached_property
+    def _values(self) -> tuple[Array, Array]:
+        """Of each pixel, 0 to 255, in each channel: as it should be, and as the input's type holds it."""
         gain, offset = self.affine
-        table = (np.arange(256.0)[:, None] * gain + offset).astype(FLOAT).astype(self.slot.dtype)
+        exact = np.arange(256.0)[:, None] * gain + offset
+        with np.errstate(over="ignore"):
+            return exact, exact.astype(FLOAT).astype(self.slot.dtype)
+
+    def require_room(self, pixels: Array, place: str) -> None:
+        """Refuse pixels that the input's type cannot hold, such as 200 in an int8."""
+        exact, table = self._values
+        for channel, changed in enumerate(changed_values(exact, table).T):
+            if changed.any() and (found := pixels[..., channel][changed[pixels[..., channel]]]).size:
+                cause = f"a pixel of {found[0]} would become {table[found[0], channel]}, since {self.slot}"
+                cure = "Give arrays as samples, converted as the model expects; for floats, check `image.std`."
+                raise UserError(cause, place=place, cure=cure)
+
+    def normalise(self, pixels: Array) -> Array:
+        _, table = self._values
         planes = [table[:, channel].take(pixels[..., channel]) for channel in range(self.channels)]
         whole = np.stack(planes, 1 if self.layout.endswith("hw") else 3)
         return whole.reshape(self.input_shape(pixels.shape))
@@ -88,15 +110,39 @@ class PictureInput:
         """The pixels of one picture, as a batch of one."""
         try:
             with Image.open(path) as picture:
-                if longest := self._longest_side_needed():
-                    picture.draft(None, (2 * longest, 2 * longest))  # large JPEGs decode far sooner at a fraction
-                upright = _eight_bits(ImageOps.exif_transpose(picture), "L" if self.channels == 1 else "RGB")
+                upright = self._decode(picture)
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
             cause = "it is no picture" if isinstance(error, Image.UnidentifiedImageError) else str(error)
             cure = "Replace the file, or take it out of the folder."
             raise UserError(f"the picture cannot be read: {cause}", place=str(path), cure=cure) from None
+        except MemoryError:
+            cure = "Scale it down, or take it out of the folder."
+            raise UserError(
+                "the picture is too large for the memory that is left", place=str(path), cure=cure
+            ) from None
         pixels = np.atleast_3d(np.asarray(self._resized(upright)))[None]
-        return pixels[..., ::-1] if self.settings.color == "bgr" else pixels
+        pixels = pixels[..., ::-1] if self.settings.color == "bgr" else pixels
+        self.require_room(pixels, str(path))
+        return pixels
+
+    def _decode(self, picture: Image.Image) -> Image.Image:
+        """Upright and in 8 bits. A large picture is shrunk, but keeps twice the detail that the input can show."""
+        mode, longest = "L" if self.channels == 1 else "RGB", self._longest_side_needed()
+        if longest:
+            picture.draft(None, (2 * longest, 2 * longest))  # large JPEGs decode far sooner at a fraction
+        is_large = picture.width * picture.height > LARGE_PIXELS
+        with _one_large_picture if is_large else nullcontext():
+            white = _white(picture)
+            ImageOps.exif_transpose(picture, in_place=True)
+            if not (is_large and longest):
+                return _eight_bits(picture, white, mode)
+            factor = max(1, min(picture.size) // (2 * longest))
+            shrunk = Image.new(mode, (math.ceil(picture.width / factor), math.ceil(picture.height / factor)))
+            for top in range(0, shrunk.height, BAND_ROWS):
+                band = picture.crop((0, top * factor, picture.width, min(picture.height, (top + BAND_ROWS) * factor)))
+                shrunk.paste(_eight_bits(band, white, mode).reduce(factor), (0, top))
+            picture.close()  # before the next large one is decoded
+            return shrunk
 
     def _axis(self, letter: str) -> Axis:
         return dict(zip(self.layout, self.slot.axes or ())).get(letter, Axis(1, 1))
@@ -143,10 +189,21 @@ class PictureInput:
         return picture.resize(frame, Image.Resampling.BILINEAR, kept)
 
 
-def _eight_bits(picture: Image.Image, mode: str) -> Image.Image:
+def _white(picture: Image.Image) -> int:
+    """The value of a white pixel. 32-bit formats do not say, so only those in 0..255, or floats in 0..1, are read."""
+    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
+        return 65535
+    if picture.mode not in ("I", "F"):
+        return 255
+    values = np.asarray(picture)
+    low, high = values.min(), values.max()
+    if not 0 <= low <= high <= 255:
+        raise ValueError(f"its values span {low:g}..{high:g}, so white is unknown; save it in 8 or 16 unsigned bits")
+    return 1 if picture.mode == "F" and high <= 1 else 255
+
+
+def _eight_bits(picture: Image.Image, white: int, mode: str) -> Image.Image:
     """Alpha is dropped, as torchvision and OpenCV drop it."""
     if picture.mode.startswith(("I", "F")):  # Pillow would clip these to 255
-        values = np.asarray(picture)
-        white = 65535 if picture.mode != "F" else 1 if values.max() <= 1 else 255
-        picture = Image.fromarray(np.rint(np.clip(np.nan_to_num(values) * (255 / white), 0, 255)).astype(CODE))
+        picture = Image.fromarray(np.rint(np.asarray(picture) * (255 / white)).astype(CODE))
     return picture.convert(mode)

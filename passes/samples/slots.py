@@ -79,9 +79,20 @@ class Slot:
             raise refusal(f"the sample has NaN at {np.argwhere(np.isnan(array))[0].tolist()}")
         with np.errstate(all="ignore"):
             converted = array.astype(self.dtype, order="C")  # a copy, as a generator may reuse its buffer
-        if self.dtype.kind != "f" and not np.array_equal(converted, array):
-            raise refusal(f"the sample holds {array[converted != array].flat[0]}")
+        if (changed := changed_values(array, converted)).any():
+            raise refusal(f"the sample holds {array[changed].flat[0]}, which would become {converted[changed].flat[0]}")
         return converted
+
+
+def changed_values(given: Array, converted: Array) -> Array:
+    """Where a conversion did more than round to the nearest float."""
+    if converted.dtype.kind != "f":
+        return converted != given
+    if np.can_cast(given.dtype, converted.dtype):
+        return np.zeros(given.shape, bool)
+    if not converted.any():  # some values may be too small to tell from zero, but not all
+        return given != 0
+    return np.isinf(converted) & np.isfinite(given)
 
 
 def make_slots(inputs: Sequence[ModelInput], shapes: Shapes) -> list[Slot]:

@@ -1,16 +1,20 @@
+import re
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
 
 import runtime
-from ir import interpret
+from ir import UserError, interpret
 from ir.onnx import ModelInput, import_model
 from passes import Config, Context
-from passes.samples import EmbedImage
+from passes.samples import EmbedImage, pictures
 from passes.simplify import SIMPLIFICATIONS
-from tests.passes.samples.test_samples import FLOAT, load, refusal, stacked
-from tests.support.projects import Project, tiny_model
+from tests.support.onnx_text import parse
+from tests.support.projects import Project, finish, spawn, tiny_model
+from tests.support.samples import FLOAT, load, refusal, stacked
 
 RGB = [ModelInput("x", FLOAT, (1, 3, 16, 16))]
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -133,3 +137,67 @@ def test_a_folder_of_pictures_compiles_and_may_be_embedded(tmp_path):
     normalised = (given[:1] / 255 - 0.5).astype(FLOAT).transpose(0, 3, 1, 2)
     expected = interpret(import_model(onnx.load(tmp_path / "model.onnx"), {"x": [1, 3, 8, 8]}), {"x": normalised})["y"]
     np.testing.assert_allclose(runtime.load(project.output).run({"x": given[:1]})["y"], expected, atol=0.1)
+
+
+@pytest.mark.parametrize(("dtype", "image"), [("int8", {}), ("bool", {}), ("float16", {"scale": 1, "std": 0.001})])
+def test_a_pixel_that_the_input_cannot_hold_is_refused(tmp_path, dtype, image):
+    inputs = [ModelInput("x", np.dtype(dtype), (1, 3, 16, 16))]
+    Image.new("RGB", (16, 16), (0, 1, 1)).save(tmp_path / "a.png")
+    assert load(tmp_path, inputs, image=image).names == ["a.png"]
+    Image.new("RGB", (16, 16), (0, 200, 1)).save(tmp_path / "b.png")
+    assert all(words in refusal(tmp_path, inputs, image=image) for words in ("b.png", "a pixel of 200 would become"))
+
+
+def test_pixels_cannot_be_embedded_in_an_input_that_cannot_hold_them():
+    graph = import_model(parse("(int8[1, 3, 8, 8] x) => (int8[1, 3, 8, 8] y) { y = Neg(x) }"), {})
+    with pytest.raises(UserError, match="128 would become -128"):
+        EmbedImage()(graph, Context(Config(output="unused", image={"embed": True})))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "pixel"),
+    [
+        ("a.tif", np.int32(200), 200),
+        ("a.tif", np.float32(200), 200),
+        ("a.tif", np.float32(0.2), 51),
+        ("a.pgm", np.uint16(200 * 257), 200),
+        *(("a.tif", value, None) for value in (np.int32(300), np.int32(-1), np.float32(-0.5), np.float32("nan"))),
+    ],
+)
+def test_deep_pictures_keep_their_values_or_are_refused(tmp_path, name, value, pixel):
+    Image.fromarray(np.full((16, 16), value)).save(tmp_path / name)
+    if pixel is None:
+        assert "white is unknown" in refusal(tmp_path, RGB)
+    else:
+        assert (pixels(tmp_path) == pixel).all()
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
+def test_a_picture_that_is_shrunk_in_bands_looks_the_same(tmp_path, monkeypatch, mode):
+    picture = photo(301, 203)
+    picture = Image.fromarray(np.asarray(picture)[..., 1] * np.uint16(257)) if mode == "I;16" else picture.convert(mode)
+    picture.save(tmp_path / "a.png", **turned()[1])
+    whole = pixels(tmp_path)
+    monkeypatch.setattr(pictures, "LARGE_PIXELS", 1000)
+    np.testing.assert_allclose(pixels(tmp_path), whole, atol=3)
+
+
+READ_WITH_LITTLE_MEMORY = """
+import resource, sys
+from pathlib import Path
+from tests.support.samples import FLOAT, ModelInput, load
+used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_DATA, (used + int(sys.argv[1]) * 10**6,) * 2)
+load(Path.cwd(), [ModelInput("x", FLOAT, (1, 3, 224, 224))])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_large_pictures_take_the_memory_of_one_and_are_named_if_that_is_lacking(tmp_path):
+    def read_within(megabytes):
+        return finish(spawn(megabytes, cwd=tmp_path, program=(sys.executable, "-c", READ_WITH_LITTLE_MEMORY)))
+
+    Image.new("RGB", (7000, 5000), (1, 2, 3)).save(tmp_path / "a.png", compress_level=1)  # 140 MB once decoded
+    (tmp_path / "b.png").symlink_to("a.png")
+    read_within(230).succeeded()
+    assert re.search("too large.*\n.*a.png", read_within(100).err)

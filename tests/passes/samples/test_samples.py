@@ -9,30 +9,10 @@ import pytest
 
 from ir import UserError
 from ir.onnx import ModelInput
-from passes import Config, Context
-from passes.samples import load_samples, make_slots, open_source, spanned_shapes
+from passes.samples import make_slots, spanned_shapes
 from passes.samples.labels import read_labels
 from tests.support.projects import noise
-
-FLOAT, INDEX = np.dtype("float32"), np.dtype("int64")
-ONE = [ModelInput("x", FLOAT, ("batch", 2, 3))]
-TWO = [ModelInput("z/ids:0", INDEX, (1, "length")), ModelInput("mask", FLOAT, (1, "length"))]
-
-
-def load(data, inputs=ONE, limit=None, **settings):
-    config = Config(output="unused", **settings)
-    slots = make_slots(inputs, config.shapes)
-    return load_samples(open_source(data, "calibration.data", slots, config.image, limit), slots, Context(config))
-
-
-def refusal(*arguments, **settings):
-    with pytest.raises(UserError) as caught:
-        load(*arguments, **settings)
-    return str(caught.value)
-
-
-def stacked(loaded, name="x"):
-    return np.concatenate([sample[name] for sample in loaded.select()])
+from tests.support.samples import FLOAT, INDEX, TWO, load, refusal, stacked
 
 
 def put(path, save, *arguments, **options):
@@ -259,3 +239,21 @@ def test_labels_that_would_mislead_are_refused(tmp_path, text, words):
     (tmp_path / "labels.txt").write_bytes(text.encode())
     with pytest.raises(UserError, match=words):
         read_labels(tmp_path / "labels.txt", NAMES, 3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [("float16", [1, 1e5]), ("float16", [1, 70000]), ("float32", [1, -1e39]), ("float16", [0, 1e-9]), ("bool", [1, 2])],
+)
+def test_a_value_that_would_change_is_refused(dtype, values):
+    assert "would become" in refusal([np.array(values)], [ModelInput("x", np.dtype(dtype), (2,))])
+
+
+def test_floats_may_be_rounded_or_infinite():
+    loaded = load([np.array([0.1, 1e-9, -np.inf])], [ModelInput("x", np.dtype("float16"), (3,))])
+    assert stacked(loaded).tolist() == [np.float16(0.1), 0, -np.inf]
+
+
+def test_a_large_integer_in_text_is_exact_beside_a_decimal_point(tmp_path):
+    put(tmp_path / "0" / "x.txt", lambda path: path.write_text("1.0 9007199254740993 9007199254740995.0"))
+    assert stacked(load(tmp_path, [ModelInput("x", INDEX, (1, 3))])).tolist() == [[1, 2**53 + 1, 2**53 + 3]]
