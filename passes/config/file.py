@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from ir import UserError
@@ -17,6 +17,9 @@ from passes.config.settings import Config, Section
 from passes.support.text import read_text
 
 EXAMPLE = "model: model.onnx\noutput: build/model\ncalibration: {data: samples.npz}"
+_STANDARD_TAG = "tag:yaml.org,2002:"
+# What YAML may take unquoted text for, and the types of the settings that want it so.
+_GUESSED_TYPES = {"int": (int, float), "float": (int, float), "bool": (bool,), "timestamp": ()}
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
@@ -47,7 +50,10 @@ def sections(section: type[Section] = Config, prefix: str = "") -> Iterator[tupl
 def _parse(text: str, file: Path) -> tuple[Any, Node]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return YAML(typ="safe", pure=True).load(text), YAML(typ="safe", pure=True).compose(text)
+            yaml = YAML(typ="safe", pure=True)
+            tree = yaml.compose(text)
+            _keep_spelling(tree, Config)
+            return tree and yaml.constructor.construct_document(tree), tree
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place, problem = f"{file}:{mark.line + 1}" if mark else str(file), getattr(error, "problem", None) or str(error)
@@ -56,6 +62,40 @@ def _parse(text: str, file: Path) -> tuple[Any, Node]:
             raise UserError(cause, place=place, cure="Keep one of them, or merge the two.") from None
         cure = "Indent with spaces, close each bracket, and put single quotes around text with \\, * or ': ' in it."
         raise UserError(f"the config is not valid YAML: {problem}", place=place, cure=cure) from None
+
+
+def _keep_spelling(node: Node, annotation: Any) -> None:
+    """Keep text such as 1.10, 2024_01_15 or true as it is written, unless its setting takes a number or a boolean."""
+    kinds = list(_kinds(annotation))
+    section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
+    if isinstance(node, ScalarNode):
+        readers = _GUESSED_TYPES.get(str(node.tag).removeprefix(_STANDARD_TAG))
+        if readers is not None and not any(kind in readers for kind in kinds):
+            node.tag = f"{_STANDARD_TAG}str"
+    elif isinstance(node, SequenceNode):
+        for item in node.value:
+            _keep_spelling(item, annotation)
+    elif isinstance(node, MappingNode):
+        for key, value in node.value:
+            _keep_spelling(key, str)
+            if key.value == "<<":  # it merges another mapping into this one
+                _keep_spelling(value, annotation)
+            elif section and key.value in section.model_fields:
+                _keep_spelling(value, section.model_fields[key.value].annotation)
+            elif not section and Any not in kinds:  # a pass's options may be anything
+                _keep_spelling(value, annotation)
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """The plain types that an annotation is made of."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        yield from map(type, arguments)
+    elif origin is None:
+        yield annotation
+    else:
+        for argument in arguments[:1] if origin is typing.Annotated else arguments:
+            yield from _kinds(argument)
 
 
 def _explain(errors: Sequence[Mapping[str, Any]], tree: Node, file: Path) -> UserError:

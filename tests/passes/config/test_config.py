@@ -70,6 +70,9 @@ def test_code_is_told_from_paths(tmp_path):
         ("prefix: my-model", 4, ["'prefix'"]),
         ("image:\n\tmean: 1", 5, ["spaces"]),
         ("1: 2", 4, ["1"]),
+        ("quantization: {weight_clamp: true}", 4, ["'true'", "integer"]),
+        ("quantization: {runs: {a: false}}", 4, ["'false'"]),
+        ("image: {mean: [0, true, 0]}", 4, ["'true'", "number"]),
     ],
 )
 def test_a_mistake_is_explained_at_its_line(tmp_path, extra, line, words):
@@ -110,3 +113,13 @@ def test_init_writes_a_config_whose_comments_are_settings_too(tmp_path, shape):
     settings = [line for line in config.read_text().partition("\n\n")[2].splitlines() if ":" in line]
     config.write_text("\n".join(line.replace("# ", "", 1) if line.lstrip()[0] == "#" else line for line in settings))
     assert load_config(config).validation.min_db == 25
+
+
+@pytest.mark.parametrize("text", ["2024_01_15", "2024-01-15", "1.10", "007", "0x1F", "1e3", "+1", "true", ".inf"])
+def test_text_that_looks_like_a_number_keeps_its_spelling(tmp_path, text):
+    lines = ["output: $", "calibration: {data: $}", "shapes: {$: [2]}", "disable: $"]
+    lines += ["quantization: {<<: {skip: [$]}, runs: {$: 4}, ranges: {$: [0, 1e3]}}"]
+    config = load(tmp_path, "\n".join(lines).replace("$", text))
+    assert config.output == config.calibration.data == tmp_path / text
+    assert config.disable == config.quantization.skip == (text,) and config.shapes == {text: (2,)}
+    assert (config.quantization.runs, config.quantization.ranges) == ({text: 4}, {text: (0, 1000)})
