@@ -1,1 +1,1 @@
-"""What every stage may use: the cache, threads, memory and text files."""
+"""What every stage may use: the cache, threads, memory, folders and text files."""

@@ -6,8 +6,8 @@ damaged entry is only a miss. So is a cache that cannot be read or written: it n
 
 import hashlib
 import os
-import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +17,7 @@ import platformdirs
 from ir import UserError
 
 DEFAULT_MEGABYTES = 2000
+DRAFT_PREFIX = "octavo-draft-"
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 _bypass = threading.Event()
 
@@ -57,24 +58,24 @@ def remember(key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def fetch(key: str) -> bytes | None:
-    with suppress(OSError), (folder() / key).open("rb", buffering=0) as entry:
-        checksum, content = entry.read(CHECKSUM_BYTES), entry.readall()
-        if checksum == _checksum(key, content) and not _bypass.is_set():
-            os.utime(entry.name)  # `trim` drops first what was used longest ago
-            return content
-    return None
+    if _bypass.is_set() or (content := _read(key)) is None:
+        return None
+    with suppress(OSError):  # the cache may be read-only
+        os.utime(folder() / key)  # `trim` drops first what was used longest ago
+    return content
 
 
 def store(key: str, content: bytes) -> None:
+    draft = folder() / f"{DRAFT_PREFIX}{uuid.uuid4().hex}"  # `trim` clears what a kill leaves
     with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as draft:  # `trim` clears what a kill leaves
-            draft.writelines([_checksum(key, content), content])
-        os.replace(draft.name, folder() / key)
+        with draft.open("xb") as file:  # readable as the umask says, unlike a temporary file: caches are shared
+            file.writelines([_checksum(key, content), content])
+        draft.replace(folder() / key)
 
 
 def trim() -> None:
-    """Keep the entries that were used last, as many as fit."""
+    """Keep the entries that were used last, as many as fit. A file that is no entry may be the user's, and stays."""
     entries = []
     for path in folder().glob("*"):
         with suppress(OSError):  # another build may be trimming too
@@ -83,9 +84,17 @@ def trim() -> None:
     room = capacity()
     for _, size, path in sorted(entries, reverse=True):
         room -= size
-        if room < 0:
+        if room < 0 and (path.name.startswith(DRAFT_PREFIX) or _read(path.name) is not None):
             with suppress(OSError):
                 path.unlink()
+
+
+def _read(key: str) -> bytes | None:
+    with suppress(OSError), (folder() / key).open("rb", buffering=0) as entry:
+        checksum, content = entry.read(CHECKSUM_BYTES), entry.readall()
+        if checksum == _checksum(key, content):
+            return content
+    return None
 
 
 def _checksum(key: str, content: bytes) -> bytes:
