@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from ir.dims import Dim, Expr, highest, maximum, minimum, product, tight_bounds, truncated_div
-from ir.ops import Concat, Expand, Gather, Op, Reduce, Reshape, Slice, Transpose
+from ir.ops import Op, Reduce
 from ir.tensors import BOOL, INDEX, Array, TensorType
 
 FREE_GROWTH = 1 << 22  # bytes by which a folded result may exceed its operands; a larger one is left to the run
 MOST_SIZES = 256  # a shape is short; anything longer is data
-MOVES = (Reshape, Transpose, Slice, Expand, Concat, Gather)
 
 
 def is_worth_folding(result: TensorType, operand_bytes: int) -> bool:
@@ -33,9 +32,10 @@ def symbolic_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | 
     """Shape arithmetic, where some inputs are arrays of dimensions. None if the answer depends on the sizes."""
     if result.dtype not in (INDEX, BOOL) or not could_be_sizes(result):
         return None
-    if isinstance(op, MOVES):
-        blocked = _is_symbolic(op) or (isinstance(op, Gather) and inputs[1].dtype == object)
-        return None if blocked else np.asarray(op.evaluate(*inputs), object)
+    if op.is_move:
+        if _is_symbolic(op) or any(x.dtype == object and not op.moves(index) for index, x in enumerate(inputs)):
+            return None
+        return np.asarray(op.evaluate(*(x.astype(object) if op.moves(i) else x for i, x in enumerate(inputs))), object)
     if isinstance(op, Reduce) and op.function in ("sum", "product"):
         combine: Any = sum if op.function == "sum" else product
         return np.expand_dims(np.frompyfunc(lambda a, b: combine((a, b)), 2, 1).reduce(inputs[0], op.axis), op.axis)

@@ -1,6 +1,6 @@
 """The graph: nodes that each compute one named tensor. It never changes; `ir.builder` makes new ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,6 +70,14 @@ class Graph:
         only = self.network.out_degree(tensor) == 1 and tensor not in self.returned
         return self.consumers(tensor)[0] if only else None
 
+    def downstream(self, tensors: Iterable[str]) -> set[str]:
+        """These tensors, and all that depend on them."""
+        return _reached(self.network, tensors)
+
+    def upstream(self, tensors: Iterable[str]) -> set[str]:
+        """These tensors, and all that they depend on."""
+        return _reached(self.network.reverse(copy=False), tensors)
+
     def input_types(self, node: Node) -> list[TensorType]:
         return [self.types[name] for name in node.inputs]
 
@@ -78,16 +86,16 @@ class Graph:
 
     def with_outputs(self, outputs: Mapping[str, str]) -> "Graph":
         """The graph that computes these tensors, and nothing that they do not need."""
-        needed, nodes = {*outputs.values(), *self.inputs}, []
-        for node in reversed(self.nodes):
-            if node.output in needed:
-                needed.update(node.inputs)
-                nodes.append(node)
+        needed = self.upstream([*outputs.values(), *self.inputs])
         return Graph(
             self.inputs,
             dict(outputs),
-            tuple(reversed(nodes)),
+            tuple(node for node in self.nodes if node.output in needed),
             {name: value for name, value in self.constants.items() if name in needed},
             {name: kind for name, kind in self.types.items() if name in needed},
             {name: span for name, span in self.ranges.items() if name in needed},
         )
+
+
+def _reached(network: nx.DiGraph, sources: Iterable[str]) -> set[str]:
+    return {name for layer in nx.bfs_layers(network, set(sources)) for name in layer}

@@ -10,7 +10,6 @@ from ir import ops
 from ir.onnx.values import Value
 from ir.tensors import CODE, FLOAT
 
-_MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Pad", "Gather", "MaxPool")
 _FURTHEST_LOOK = 16  # moves
 
 
@@ -88,12 +87,15 @@ def _under_moves(x: Value, convert: Callable[[Value], Value | None]) -> Value | 
     @cache
     def visit(name: str, depth: int) -> Value | None:
         value = Value(x.emitter, name)
-        op, operands = value.op, value.operands(*_MOVES)
-        if depth == _FURTHEST_LOOK or not (op and operands):
+        op, operands = value.op, value.operands()
+        if depth == _FURTHEST_LOOK or not op or not (op.is_move or isinstance(op, ops.MaxPool)):
             return convert(value)
-        data = operands[:1] if isinstance(op, ops.Gather) else operands
-        moved = [each for operand in data if (each := visit(operand.name, depth + 1))]
-        return x.emitter.apply(op, *moved, *operands[len(data) :]) if len(moved) == len(data) else None
+        for index, operand in enumerate(operands):
+            if index == 0 or op.moves(index):
+                if not (converted := visit(operand.name, depth + 1)):
+                    return None
+                operands[index] = converted
+        return x.emitter.apply(op, *operands)
 
     return visit(x.name, 0)
 

@@ -31,7 +31,7 @@ def follow(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
     if result.dtype == FLOAT and op.kind in _ON_RATIOS:
         ratios = [mapped(_ratio, each) for each in inputs]
         return None if any(each is None for each in ratios) else mapped(_ON_RATIOS[op.kind], *ratios)
-    if isinstance(op, folding.MOVES) or not any(isinstance(x, Ratio | float) for each in inputs for x in each.flat):
+    if op.is_move or not any(isinstance(x, Ratio | float) for each in inputs for x in each.flat):
         moved = folding.symbolic_result(op, TensorType(INDEX, result.shape), inputs)
         return mapped(_ratio, moved) if result.dtype == FLOAT and moved is not None else moved
     return None

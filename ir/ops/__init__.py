@@ -1,7 +1,7 @@
 """The core operators, to which every ONNX operator is reduced."""
 
 from ir.ops import elementary, functions
-from ir.ops.base import Op
+from ir.ops.base import Move, Op
 from ir.ops.elementwise import ELEMENTWISE, Cast, Dequantize, Map, Quantize
 from ir.ops.indexing import GatherAlong, Locate, Resample, Scatter
 from ir.ops.movement import Concat, Expand, Gather, Iota, Observe, Pad, Reshape, Sizes, Slice, Transpose

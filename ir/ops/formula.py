@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -53,6 +53,9 @@ Operand: TypeAlias = Term | float
 class Formula:
     parameters: tuple[Term, ...]
     result: Term
+    # What is known of its values beyond what interval arithmetic finds in its steps:
+    span: tuple[float, float] | None = None  # they lie within this
+    floor: float | None = None  # they lie between x and 0, and not below this
 
     @cached_property
     def steps(self) -> list[Term]:
@@ -88,12 +91,29 @@ def applier(function: str) -> Callable[..., Term]:
     return lambda *operands: Term(function, operands)
 
 
+def _name(definition: Callable[..., Term]) -> str:
+    return definition.__name__.title().replace("_", "")
+
+
 def formula(definition: Callable[..., Term]) -> Callable[..., Term]:
     """Make `hard_swish` the elementwise function HardSwish, which later formulas may call in turn."""
-    name = definition.__name__.title().replace("_", "")
+    name = _name(definition)
     parameters = tuple(map(Term, inspect.signature(definition).parameters))
     FORMULAS[name] = Formula(parameters, definition(*parameters))
     return applier(name)
+
+
+def bounded_formula(
+    *, span: tuple[float, float] | None = None, floor: float | None = None
+) -> Callable[[Callable[..., Term]], Callable[..., Term]]:
+    """Like `formula`, with what the interval analysis may assume of its values. See `Formula`."""
+
+    def define(definition: Callable[..., Term]) -> Callable[..., Term]:
+        function, name = formula(definition), _name(definition)
+        FORMULAS[name] = replace(FORMULAS[name], span=span, floor=floor)
+        return function
+
+    return define
 
 
 fma, smaller, larger, where, equal = map(applier, ("Fma", "Min", "Max", "Where", "Equal"))

@@ -2,7 +2,7 @@
 
 import math
 
-from ir.ops.formula import Term, floor, fma, formula, larger, polynomial, smaller, to_exponent, where
+from ir.ops.formula import Term, bounded_formula, floor, fma, formula, larger, polynomial, smaller, to_exponent, where
 
 LOG2_E = 1 / math.log(2)
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the lowest bits
@@ -29,7 +29,7 @@ def hard_sigmoid(x: Term, slope: Term, offset: Term) -> Term:
     return clip(fma(x, slope, offset), 0, 1)
 
 
-@formula
+@bounded_formula(floor=-0.375)
 def hard_swish(x: Term) -> Term:
     return x * hard_sigmoid(x, 1 / 6, 0.5)
 
@@ -55,17 +55,17 @@ def exp(x: Term) -> Term:
     return polynomial(rest, 0.016580634, 0.08379597, 0.33335274, 0.99998295, 1.9999994, 2) * to_exponent(shifted)
 
 
-@formula
+@bounded_formula(span=(0, 1))
 def sigmoid(x: Term) -> Term:
     return 1 / (1 + exp(-x))
 
 
-@formula
+@bounded_formula(floor=-0.279)
 def silu(x: Term) -> Term:
     return x / (1 + exp(-x))
 
 
-@formula
+@bounded_formula(span=(-1, 1))
 def tanh(x: Term) -> Term:
     """From e^2x - 1, which keeps its precision near 0."""
     x = clip(x, -10, 10)
@@ -89,18 +89,18 @@ def erf(x: Term) -> Term:
     return where(abs(x) < 1, near_zero, copy_sign(1 - erfc_of_magnitude(x), x))
 
 
-@formula
+@bounded_formula(floor=-0.171)
 def gelu(x: Term) -> Term:
     return fma(-0.5 * smaller(64, abs(x)), erfc_of_magnitude(x * math.sqrt(0.5)), relu(x))
 
 
-@formula
+@bounded_formula(floor=-0.171)
 def gelu_tanh(x: Term) -> Term:
     gain = -2 * math.sqrt(2 / math.pi)
     return x / (1 + exp(x * fma(x * x, gain * 0.044715, gain)))
 
 
-@formula
+@bounded_formula(floor=-0.279)
 def quick_silu(x: Term) -> Term:
     """Silu within 0.0006, for int8 models: what Relu gets wrong is a bump, fitted by |x| over a fourth power."""
     root = polynomial(abs(x), 0.0036146217, 0.04328279, 0.15653937, 1.1859062)
@@ -108,7 +108,7 @@ def quick_silu(x: Term) -> Term:
     return relu(x) - abs(x) / (square * square)
 
 
-@formula
+@bounded_formula(floor=-0.171)
 def quick_gelu(x: Term) -> Term:
     """Gelu within 0.0005, in the same way, but with no division."""
     capped = smaller(3.987922, abs(x))

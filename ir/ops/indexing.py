@@ -54,6 +54,9 @@ class GatherAlong(Op):
     def evaluate(self, x: Array, indices: Array) -> Array:
         return np.take_along_axis(x, from_start(indices, x.shape[self.axis]), self.axis)
 
+    def moves(self, operand: int) -> bool:
+        return operand == 0
+
 
 @dataclass(frozen=True)
 class Scatter(Op):
@@ -82,6 +85,9 @@ class Scatter(Op):
                 update = PRIMITIVES[self.function](update, np.take_along_axis(result, places, self.axis))
             np.put_along_axis(result, places, update, self.axis)
         return result
+
+    def moves(self, operand: int) -> bool:
+        return self.function == "Replace" and operand != 1
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,19 @@
 """Operators that move elements of any type without changing them. Axes are never negative."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ir.dims import Dim, Shape, same
+from ir.dims import Dim, Shape, highest, same
 from ir.errors import require
-from ir.ops.base import Op, from_start, numbers, require_indices
+from ir.intervals import Interval, hull
+from ir.ops.base import Move, Op, from_start, numbers, require_indices
 from ir.tensors import INDEX, Array, TensorType, broadcast
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Move):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -22,9 +24,15 @@ class Reshape(Op):
     def evaluate(self, x: Array) -> Array:
         return x.reshape(numbers(self.shape))
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return x.channels == result.channels
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        return upstream.reshape(inputs[0].shape)
+
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Move):
     perm: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -34,9 +42,15 @@ class Transpose(Op):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return self.perm[-1:] == (x.rank - 1,)
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        return upstream.transpose(np.argsort(self.perm))
+
 
 @dataclass(frozen=True)
-class Slice(Op):
+class Slice(Move):
     """The `count` elements at start, start + step... along one axis. All must exist; the step may be negative."""
 
     axis: int
@@ -55,9 +69,12 @@ class Slice(Op):
         start, count = numbers((self.start, self.count))
         return x.take(start + self.step * np.arange(count), self.axis)
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return self.axis < x.rank - 1
+
 
 @dataclass(frozen=True)
-class Expand(Op):
+class Expand(Move):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -66,9 +83,15 @@ class Expand(Op):
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, numbers(self.shape)))
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return x.channels == result.channels
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        return upstream
+
 
 @dataclass(frozen=True)
-class Concat(Op):
+class Concat(Move):
     axis: int
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
@@ -81,9 +104,21 @@ class Concat(Op):
     def evaluate(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return self.axis < x.rank - 1
+
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
+        """Channels that are joined keep their own."""
+        widths = [kind.channels for kind in types]
+        if self.axis < types[0].rank - 1 or not all(isinstance(width, int) for width in widths) or not any(widths):
+            return hull(*operands)
+        low = np.hstack([np.broadcast_to(each.low, highest(width)) for each, width in zip(operands, widths)])
+        high = np.hstack([np.broadcast_to(each.high, highest(width)) for each, width in zip(operands, widths)])
+        return Interval(low, high, any(each.may_be_nan for each in operands))
+
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(Move):
     """(x, value): surround x with a scalar. No amount is negative."""
 
     before: Shape
@@ -98,6 +133,9 @@ class Pad(Op):
     def evaluate(self, x: Array, value: Array) -> Array:
         return np.pad(x, list(zip(numbers(self.before), numbers(self.after))), constant_values=value)
 
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return x.channels == result.channels
+
 
 @dataclass(frozen=True)
 class Gather(Op):
@@ -111,6 +149,12 @@ class Gather(Op):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         return x.take(from_start(indices, x.shape[self.axis]), self.axis)
+
+    def moves(self, operand: int) -> bool:
+        return operand == 0
+
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return self.axis < x.rank - 1
 
 
 @dataclass(frozen=True)
@@ -139,9 +183,12 @@ class Iota(Op):
     def evaluate(self) -> Array:
         return np.arange(*numbers((self.count,)), dtype=INDEX)
 
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
+        return Interval(0, highest(self.count))
+
 
 @dataclass(frozen=True)
-class Observe(Op):
+class Observe(Move):
     """Passes its input through, and marks it as a tensor whose statistics calibration must gather."""
 
     def infer(self, x: TensorType) -> TensorType:

@@ -1,5 +1,6 @@
 """Operators that combine the elements along an axis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,24 @@ class Reduce(Op):
             case "min":
                 return np.fmin.reduce(x, self.axis, keepdims=True, initial=most)
         return np.fmax.reduce(np.abs(x), self.axis, keepdims=True, initial=0)
+
+    @property
+    def pools(self) -> bool:
+        return self.function in ("mean", "min", "max")
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array | None:
+        (x,) = inputs
+        match self.function:
+            case "sum":
+                return np.broadcast_to(upstream, x.shape)
+            case "mean":
+                return np.broadcast_to(upstream / x.shape[self.axis], x.shape)
+            case "min" | "max":
+                return upstream * (x == output)
+        return None
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return () if self.function in ("sum", "mean") else (*inputs, output)
 
 
 @dataclass(frozen=True)

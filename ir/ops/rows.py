@@ -3,12 +3,14 @@
 Their C kernels sum in one fixed order on every CPU; numpy sums in another, so it agrees only closely.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ir.dims import Dim, same
 from ir.errors import require
+from ir.intervals import Interval
 from ir.ops.base import Op, require_float
 from ir.ops.formula import evaluate
 from ir.tensors import FLOAT, Array, TensorType, broadcast
@@ -29,6 +31,13 @@ class Normalize(Op):
         wide = x - x.mean(-1, np.float64, keepdims=True) if self.centred else x.astype(np.float64)
         return (wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + self.epsilon)).astype(FLOAT)
 
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        (x,) = inputs
+        if self.centred:
+            x, upstream = x - x.mean(-1, keepdims=True), upstream - upstream.mean(-1, keepdims=True)
+        deviation = np.sqrt((x * x).mean(-1, keepdims=True) + self.epsilon)
+        return (upstream - output * (upstream * output).mean(-1, keepdims=True)) / deviation
+
 
 @dataclass(frozen=True)
 class Softmax(Op):
@@ -41,6 +50,15 @@ class Softmax(Op):
     def evaluate(self, x: Array) -> Array:
         weights = evaluate("Exp", x - x.max(-1, keepdims=True, initial=-np.inf))
         return weights / weights.sum(-1, keepdims=True)
+
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
+        return Interval(0, 1, may_be_nan=not operands[0].is_finite)
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        return output * (upstream - (upstream * output).sum(-1, keepdims=True))
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return (output,)
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,13 @@ class MatMul(Op):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return a @ b
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        a, b = inputs
+        return upstream @ b.mT if operand == 0 else a.mT @ upstream
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return inputs
 
 
 @dataclass(frozen=True)
@@ -86,3 +111,18 @@ class Attention(Op):
     def evaluate(self, q: Array, k: Array, v: Array, *mask: Array) -> Array:
         scores = sum(mask, q.transpose(0, 2, 1, 3) @ k.transpose(0, 2, 3, 1) * np.float32(self.scale))
         return (Softmax().evaluate(scores) @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        q, k, v, upstream = (each.transpose(0, 2, 1, 3) for each in (*inputs[:3], upstream))
+        scores = sum(inputs[3:], q @ k.mT * self.scale)
+        weights = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -30))  # subnormal numbers are slow
+        weights /= weights.sum(-1, keepdims=True)
+        if operand == 2:
+            return (weights.mT @ upstream).transpose(0, 2, 1, 3)
+        at_scores = Softmax().gradient(0, upstream @ v.mT, [scores], weights)
+        if operand == 3:
+            return at_scores
+        return (at_scores @ k if operand == 0 else at_scores.mT @ q).transpose(0, 2, 1, 3) * self.scale
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return inputs

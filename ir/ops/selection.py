@@ -101,3 +101,6 @@ class Trim(Op):
     def evaluate(self, x: Array, count: Array) -> Array:
         require(0 <= count <= len(x), f"there are not {count} entries among {len(x)}")
         return x[: int(count)]
+
+    def moves(self, operand: int) -> bool:
+        return operand == 0

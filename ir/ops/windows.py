@@ -1,12 +1,13 @@
 """Convolutions and pools. Maps are channels last: [batch, height, width, channels]."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ir.dims import Dim, Shape, product, same
+from ir.dims import Dim, Shape, highest, product, same
 from ir.errors import require
+from ir.intervals import Interval, at_corners, hull
 from ir.ops.base import Op, numbers, require_float
 from ir.ops.primitives import fma
 from ir.tensors import CODE, FLOAT, Array, TensorType
@@ -50,6 +51,16 @@ class Window(Op):
         for row, column in np.ndindex(*self.kernel):
             corner = padded[:, row * self.dilations[0] :, column * self.dilations[1] :]
             yield corner[:, :: self.strides[0], :: self.strides[1]][:, :height, :width]
+
+    def handed_back(self, shape: tuple[int, ...], part: Callable[[int], Array]) -> Array:
+        """The reverse of `taps`: at each input of this shape, the sum of `part(cell)` over the cells that met it."""
+        if self.is_pointwise:
+            return part(0)
+        (batch, height, width, channels), (top, left, bottom, right) = shape, numbers(self.pads)
+        total = np.zeros((batch, top + height + bottom, left + width + right, channels), FLOAT)
+        for cell, view in enumerate(replace(self, pads=(0, 0, 0, 0)).taps(total)):
+            view += part(cell)
+        return total[:, top : top + height, left : left + width]
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,21 @@ class Conv(Convolution):
     def evaluate(self, x: Array, weights: Array, bias: Array) -> Array:
         return self.sums(x, weights) + bias
 
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array | None:
+        if operand != 0:
+            return None
+        x, weights, _ = inputs
+        # [cells of the kernel, groups, outputs of a group, inputs of a group]
+        cells = weights.reshape(self.groups, len(weights) // self.groups, -1, weights.shape[3]).transpose(2, 0, 1, 3)
+        if cells.shape[2:] == (1, 1):
+            return self.handed_back(x.shape, lambda cell: upstream * cells[cell].ravel())
+        rows = upstream.reshape(-1, *cells.shape[1:3]).transpose(1, 0, 2)
+        positions = upstream.shape[:-1]
+        return self.handed_back(x.shape, lambda cell: (rows @ cells[cell]).transpose(1, 0, 2).reshape(*positions, -1))
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return inputs[1:2]
+
 
 @dataclass(frozen=True)
 class QConv(Convolution):
@@ -124,6 +150,15 @@ class QConv(Convolution):
         exact = self.sums(x.astype(np.float64) - zero, weights)  # float64 holds these integers, and has BLAS
         return fma(exact.astype(np.int64).astype(np.int32).astype(FLOAT), scale, bias)
 
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval | None:
+        """|sum| <= depth * largest |x - zero| * largest |weight|. Twice that covers the rounding of a float sum."""
+        x, weights, scale, bias, zero = operands
+        depth = highest(product(types[1].shape[1:]))
+        reach = 2 * depth * max(x.magnitude, zero.magnitude) * weights.magnitude
+        if not x.is_finite or depth >= 2**23 or reach >= 2**100:  # then partial sums might be inexact or overflow
+            return None
+        return at_corners(fma, FLOAT, Interval(-reach, reach), scale, bias)
+
 
 @dataclass(frozen=True)
 class Pool(Window):
@@ -132,6 +167,13 @@ class Pool(Window):
     def result(self, x: TensorType) -> TensorType:
         require(x.rank == 4 and x.dtype in (CODE, FLOAT), f"it needs a uint8 or float32 map, not {x}")
         return x.with_shape((*self.positions(x.shape), x.channels))
+
+    @property
+    def pools(self) -> bool:
+        return True
+
+    def keeps_channels(self, x: TensorType, result: TensorType) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -148,6 +190,16 @@ class MaxPool(Pool):
             best = np.where(tap > best, tap, best)
         return best
 
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
+        """A window with no number in it gives the type's least value."""
+        x = hull(*operands)
+        may_be_empty = x.may_be_nan or any(self.pads)
+        return Interval(Interval.of_type(types[0].dtype).low if may_be_empty else x.low, x.high, x.may_be_nan)
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        winners = [tap == output for tap in self.taps(inputs[0], -np.inf)]
+        return self.handed_back(inputs[0].shape, lambda cell: upstream * winners[cell])
+
 
 @dataclass(frozen=True)
 class AveragePool(Pool):
@@ -161,3 +213,10 @@ class AveragePool(Pool):
         total = np.asarray(sum(sum(taps[column::width]) for column in range(width)), FLOAT)
         cells = np.asarray(sum(self.taps(np.ones((1, *x.shape[1:3], 1), np.int32))), FLOAT)
         return total / cells
+
+    def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        share = upstream / (self.kernel[0] * self.kernel[1])
+        return self.handed_back(inputs[0].shape, lambda _: share)
+
+    def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
+        return ()

@@ -3,26 +3,11 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import (
-    ELEMENTWISE,
-    Concat,
-    Convolution,
-    Expand,
-    Gather,
-    MaxPool,
-    Observe,
-    Pad,
-    QConv,
-    Reshape,
-    Slice,
-    Transpose,
-)
+from ir.ops import ELEMENTWISE, Convolution, Expand, MaxPool, QConv
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import FLOAT
 from passes.codegen.reshaping import fill_panel, nest_concats, pool_in_stripes
 from passes.codegen.stages import varying_axes
-
-MOVES = (Concat, Expand, Gather, MaxPool, Observe, Pad, Reshape, Slice, Transpose)
 
 
 @formula
@@ -34,11 +19,12 @@ def plain_nan(x: Term) -> Term:
 def with_plain_nans(graph: Graph) -> Graph:
     shown = set(graph.returned)  # the tensors whose bits reach the caller
     for node in reversed(graph.nodes):
-        if node.output in shown and (isinstance(node.op, MOVES) or graph.types[node.output].dtype == "float64"):
-            shown.update(node.inputs)
+        if node.output in shown:
+            shown.update(node.inputs if graph.types[node.output].dtype == "float64" else node.op.moved(node.inputs))
 
     def settle_nans(builder: Builder, node: Node) -> str | None:
-        if node.output in shown and graph.types[node.output].dtype == FLOAT and not isinstance(node.op, MOVES):
+        makes_nans = not node.op.is_move and not isinstance(node.op, MaxPool)
+        if node.output in shown and graph.types[node.output].dtype == FLOAT and makes_nans:
             return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
         return None
 

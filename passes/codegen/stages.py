@@ -117,11 +117,11 @@ class Stage:
         """Scaling is monotonic, so a clamp before it becomes one after it, where the ends of the codes often serve."""
         x, gain, zero = node.inputs
         low, high = np.zeros((), FLOAT), np.full((), op.top, FLOAT)
-        clamp, constants, sizes = self.nodes.get(x), self.step.graph.constants, self.step.magnitudes
+        clamp, constants, bounds = self.nodes.get(x), self.step.graph.constants, self.step.bounds
         if clamp and clamp.kind in ("Relu", "Clip") and {gain, zero, *clamp.inputs[1:]} <= constants.keys():
             ends = [constants[name] for name in clamp.inputs[1:]] or [low, np.full((), np.inf, FLOAT)]
             if np.all(constants[gain] > 0) and all(
-                each.ndim <= 1 for each in (*ends, constants[gain], constants[zero])
+                each.ndim <= 1 and not np.isnan(each).any() for each in (*ends, constants[gain], constants[zero])
             ):
                 x = clamp.inputs[0]
                 low, high = (np.minimum(fma(end, constants[gain], constants[zero]), high) for end in ends)
@@ -132,7 +132,7 @@ class Stage:
             scaled = f"vf_Max({self.constant(low)}, {scaled})"
         if not np.all(high > 254.5):
             return f"vf_Min({self.constant(high)}, {scaled})"
-        is_modest = sizes[x] * sizes[gain] + sizes[zero] < 2**30
+        is_modest = bounds[x].magnitude * bounds[gain].magnitude + bounds[zero].magnitude < 2**30
         return f"vf_cap_modest({scaled})" if is_modest else f"vf_Min(vf_splat(255), {scaled})"
 
     def _on_integers(self, node: Node) -> str:

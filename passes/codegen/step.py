@@ -17,10 +17,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ir import Array, Dim, Graph, Node, TensorType
+from ir.bounds import proved_bounds
 from ir.dims import Symbol, highest
+from ir.intervals import Interval
 from ir.ops import Op
 from passes.codegen.fusion import Group
-from passes.codegen.magnitudes import magnitudes
 from passes.codegen.program import TEMPLATES, StepInfo, aligned
 from passes.codegen.targets import Target
 from passes.codegen.views import Views
@@ -88,8 +89,8 @@ class Step:
     _stored: dict[str, Address] = field(default_factory=dict)
 
     @cached_property
-    def magnitudes(self) -> dict[str, float]:
-        return magnitudes(self.graph)
+    def bounds(self) -> dict[str, Interval]:
+        return proved_bounds(self.graph)
 
     def type(self, tensor: str) -> TensorType:
         return self.graph.types[tensor]

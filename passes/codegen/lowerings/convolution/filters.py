@@ -42,7 +42,7 @@ class Filters:
     def run(self) -> int:
         if not self.reads_codes:
             return 0
-        codes, padding = (self.step.magnitudes[self.node.inputs[index]] for index in (0, 4))
+        codes, padding = (self.step.bounds[self.node.inputs[index]].magnitude for index in (0, 4))
         return longest_safe_run(self.matrix, int(max(codes, padding)))
 
     def as_floats(self) -> Address:
