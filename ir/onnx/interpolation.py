@@ -11,12 +11,8 @@ from ir.tensors import FLOAT, INDEX
 
 CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 TRANSFORMS = (*CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
-ROUNDINGS = {  # a shift, then a function
-    "floor": (0, "Floor"),
-    "ceil": (0, "Ceil"),
-    "round_prefer_floor": (-0.5, "Ceil"),
-    "round_prefer_ceil": (0.5, "Floor"),
-}
+ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+TIE = 1e-6  # float32 misses many a tie, so ONNX Runtime takes a place this near to a half for one
 
 
 @dataclass(frozen=True)
@@ -76,14 +72,21 @@ class Filter:
     def apply(self, site: Site, x: Value, axis: int, stretch: Stretch) -> Value:
         places, last = stretch.places(site, self.transform), stretch.before - 1
         if self.mode == "nearest":
-            shift, function = ROUNDINGS[self.rounding]
-            result = x.take(axis, (places + shift).map(function).cast(INDEX).clip(0, last))
+            result = x.take(axis, self._rounded(places).cast(INDEX).clip(0, last))
         else:
             cells, weights = self._taps(site, places, stretch)
             result = x.apply(ops.Resample(axis), cells.cast(INDEX).clip(0, last), weights)
         if not stretch.crop:
             return result
         return where(((places < 0) | (places > last)).along(axis, x.rank), self.outside, result)
+
+    def _rounded(self, places: Value) -> Value:
+        if self.rounding in ("floor", "ceil"):
+            return places.map(self.rounding.title())
+        below = places.map("Floor")
+        past_half = places - below - 0.5
+        goes_up = past_half > TIE if self.rounding == "round_prefer_floor" else past_half >= -TIE
+        return where(goes_up, below + 1, below)
 
     def _taps(self, site: Site, places: Value, stretch: Stretch) -> tuple[Value, Value]:
         reach = 1 if self.mode == "linear" else 2

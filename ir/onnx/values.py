@@ -148,7 +148,7 @@ class Value:
         return node.op if (node := self.emitter.producer(self.name)) else None
 
     def operands(self, *kinds: str) -> list[Value]:
-        """What it is computed from, if that is by an operator of one of these kinds; otherwise nothing."""
+        """What it is computed from. Given kinds, nothing unless that is by an operator of one of them."""
         node = self.emitter.producer(self.name, *kinds)
         return [Value(self.emitter, name) for name in node.inputs] if node else []
 

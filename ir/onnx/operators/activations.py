@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ir import ops
+from ir.onnx import logarithms
 from ir.onnx.dtypes import extremes
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
@@ -84,26 +85,7 @@ def flattening_softmax(site: Site, x: Value, *, axis: int = 1) -> Value:
 
 @importer("Log")
 def logarithm(site: Site, x: Value) -> Value:
-    # Exporters write LogSoftmax as Log(ReduceSum(Exp(x - ReduceMax(x)))), which deserves the same care.
-    for powers in x.operands("Reduce"):
-        for shifted in powers.operands("Exp"):
-            match x.op, shifted.operands("Sub"):
-                case ops.Reduce("sum", axis), [scores, peak] if peak.op == ops.Reduce("max", axis):
-                    if peak.operands("Reduce")[0].name == scores.name:
-                        return _log_total(shifted, axis)
-    return x.map("Log")
-
-
-def _log_total(shifted: Value, axis: int) -> Value:
-    """log(sum(exp(shifted))), where the largest term is 1. Adding that to the others would round them away."""
-    is_peak = shifted.equals(0)
-    others = where(is_peak, 0, shifted.map("Exp")).reduce("sum", axis)
-    return (others + (is_peak.cast(FLOAT).reduce("sum", axis) - 1)).map("LogOnePlus")
-
-
-def _log_softmax(site: Site, x: Value) -> Value:
-    shifted = x - x.reduce("max", -1)
-    return shifted - _log_total(shifted, -1)
+    return logarithms.logarithm(x)
 
 
 def _hardmax(site: Site, x: Value) -> Value:
@@ -112,6 +94,6 @@ def _hardmax(site: Site, x: Value) -> Value:
 
 _OF_ROWS: dict[str, Callable[[Site, Value], Value]] = {
     "Softmax": lambda site, x: x.apply(ops.Softmax()),
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": lambda site, x: logarithms.log_softmax(x),
     "Hardmax": _hardmax,
 }

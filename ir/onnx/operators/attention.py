@@ -49,7 +49,9 @@ def _fused(
     values, bias = by_token(v, kv_num_heads, past_values), None
     if mask:
         bias = where(mask, site.value(0.0), -math.inf) if mask.dtype == bool else mask.cast(q.dtype)
-        bias = bias.pad({mask.rank - 1: (0, keys.shape[1] - mask.shape[-1])}, -math.inf).with_rank(4)
+        bias = bias.with_rank(4)
+        if site.opset >= 24:  # before that, a mask with one column broadcasts
+            bias = bias.pad({3: (0, keys.shape[1] - bias.shape[3])}, -math.inf)
     if is_causal:
         horizon = site.iota(queries.shape[1]).unsqueeze(1) + (past_keys.shape[2] if past_keys else 0)
         bias = where(site.iota(keys.shape[1]) <= horizon, bias or site.value(0.0), -math.inf).with_rank(4)

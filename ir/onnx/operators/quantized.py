@@ -109,6 +109,8 @@ def linear_binary(site: Site, *inputs: Any) -> Value:
 def linear_unary(site: Site, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any) -> Value:
     x, plain = _Operand(*inputs[:3]), replace(site, node=gs.Node(site.operator.removeprefix("QLinear"), site.node.name))
     function: Any = find_importer("", plain.operator, opset)
+    if plain.operator == "Softmax":
+        attributes.setdefault("axis", -1)  # at every opset
     if channels_last:
         return x.store(site, function(plain, x.real(site).move_axis(-1, 1), **attributes).move_axis(1, -1), *inputs[3:])
     return x.store(site, function(plain, x.real(site), **attributes), *inputs[3:])

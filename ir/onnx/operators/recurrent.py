@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ir import ops
+from ir.dims import lowest
 from ir.errors import require
 from ir.onnx.layers import matmul
 from ir.onnx.registry import importer
@@ -73,10 +74,13 @@ def recurrent(
         op = ops.Recurrent(kind, tuple(functions[index * cell.activations :][: cell.activations]), reverse, clip)
         states = gates.apply(op, recurrence.at(0, index).transpose(1, 0), start.at(0, index), ends, *extra)
         histories.append(states.at(0, 0))
-        finals.append(states.at(1, 0 if reverse else steps - 1))
+        if lowest(steps) == 0:  # then the last state is this padding
+            states = states.pad({1: (0, 1) if reverse else (1, 0)})
+        finals.append(states.at(1, 0 if reverse else states.shape[1] - 1))
     history, final = stack(histories, 1), stack(finals, 1)
     if lengths:
         history = where(site.iota(steps).along(0, 4) < ends.along(2, 4), history, 0)
+        final = where(ends.along(2, 4) > 0, final, 0)  # as ONNX Runtime has it; ONNX does not say
     last_states = (final.at(0, state).move_axis(0, layout) for state in range(cell.states))
     return history.move_axis(2, 0) if layout else history, *last_states
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from ir import ops
@@ -25,6 +26,7 @@ class _Taps:
 
     cells: Value
     weights: Value
+    inside: Value | None = None  # if given, the other cells hold zeros
 
     @classmethod
     def around(cls, places: Value, mode: str = "linear") -> "_Taps":
@@ -35,7 +37,8 @@ class _Taps:
         return cls(cells, 1 - abs(cells - places) if mode == "linear" else cubic_weight(abs(cells - places), -0.75))
 
     def zero_outside(self, size: Dim) -> "_Taps":
-        return _Taps(self.cells, where((self.cells >= 0) & (self.cells < size), self.weights, 0))
+        inside = (self.cells >= 0) & (self.cells < size)
+        return _Taps(self.cells, where(inside, self.weights, 0), inside)
 
     def reflected(self, size: Dim, align_corners: int) -> "_Taps":
         period = maximum(2 * size - 2, 1) if align_corners else 2 * size
@@ -50,6 +53,14 @@ def _tables(sizes: Sequence[Dim], images: Value, axes: Sequence[_Taps]) -> tuple
         rows = (rows.unsqueeze(1) * size + taps.cells.cast(INDEX).clip(0, size - 1)).merge_axes(0, 2)
         weights = (weights.unsqueeze(1) * taps.weights).merge_axes(0, 2)
     return rows.transpose(1, 0), weights.transpose(1, 0)
+
+
+def _sampled(pixels: Value, rows: Value, weights: Value, axes: Sequence[_Taps]) -> Value:
+    """A weight of 0 does not cancel an infinite pixel, so taps outside the picture read a row of zeros."""
+    if flags := [taps.inside for taps in axes if taps.inside]:
+        inside = reduce(lambda a, b: (a.unsqueeze(1) & b).merge_axes(0, 2), flags)
+        pixels, rows = pixels.pad({0: (0, 1)}), where(inside.transpose(1, 0), rows, pixels.shape[0])
+    return pixels.apply(ops.Resample(0), rows, weights)
 
 
 def _pixels(x: Value) -> Value:
@@ -72,7 +83,7 @@ def grid_sample(
             taps = taps.zero_outside(size) if padding_mode == "zeros" else taps.reflected(size, align_corners)
         axes.append(taps)
     images = site.iota(x.shape[0]).along(0, len(points)).expand(*points)
-    samples = _pixels(x).cast(FLOAT).apply(ops.Resample(0), *_tables(x.shape[2:], images, axes))
+    samples = _sampled(_pixels(x).cast(FLOAT), *_tables(x.shape[2:], images, axes), axes)
     return samples.split_axis(0, *points).move_axis(-1, 1).cast(x.dtype)
 
 
@@ -151,7 +162,7 @@ def deformable_convolution(
     images = site.iota(batch * offset_group).unsqueeze(1).expand(cells * product(positions))
     rows, shares = _tables(sizes, images, axes)
     planes = _pixels(x.reshape(batch * offset_group, channels // offset_group, *sizes))
-    samples = planes.apply(ops.Resample(0), rows, shares * mask.reshape(mask.size, 1) if mask else shares)
+    samples = _sampled(planes, rows, shares * mask.reshape(mask.size, 1) if mask else shares, axes)
     windows = samples.split_axis(0, batch, offset_group, cells, product(positions)).transpose(0, 3, 1, 4, 2)
     filters = weights.reshape(weights.shape[0], 1, 1, product(weights.shape[1:]))
     patches = windows.reshape(batch, *positions, channels * cells)
