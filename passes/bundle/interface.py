@@ -74,7 +74,7 @@ class Interface:
         return {
             "prefix": self.prefix,
             "targets": [target.name for target in self.programs],
-            "sizes": [{**vars(size.symbol), "given": size.given} for size in self.sizes],
+            "sizes": [_size_entry(size) for size in self.sizes],
             "inputs": [self._entry(port) for port in self.inputs],
             "outputs": [self._entry(port) for port in self.outputs],
             "capacities": self.capacities,
@@ -96,6 +96,10 @@ class Interface:
             "max_bytes": port.kind.max_bytes,
             "counted": not self._given.issuperset(symbols_in(port.kind.shape)),
         }
+
+
+def _size_entry(size: Size) -> dict[str, Any]:
+    return {"name": size.symbol.name, "low": size.symbol.low, "high": size.symbol.high, "given": size.given}
 
 
 def _spell(dim: Dim) -> int | str:

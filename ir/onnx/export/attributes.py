@@ -47,6 +47,8 @@ def decode(value: Any) -> Any:
             return sum(dims.product(map(_dimension, term)) for term in terms)
         case {"symbol": [str(name), int(low), int(high)]} if 0 <= low <= high:
             return dims.symbol(name, low, high)
+        case {"symbol": [str(name), int(low), int(high), int(typical)]} if 0 <= low <= typical <= high:
+            return dims.symbol(name, low, high, typical)
         case {"function": [str(name), left, right]}:
             return FUNCTIONS[name](_dimension(left), _dimension(right))
     require(not isinstance(value, dict), "a dimension is malformed")
@@ -99,7 +101,8 @@ def _translated(value: Any, functions: Mapping[str, str]) -> Any:
 
 def _encode_atom(atom: Atom) -> dict[str, list[Any]]:
     if isinstance(atom, Symbol):
-        return {"symbol": [atom.name, atom.low, atom.high]}
+        typical = [] if atom.typical is None else [atom.typical]
+        return {"symbol": [atom.name, atom.low, atom.high, *typical]}
     return {"function": [atom.function, encode(atom.left), encode(atom.right)]}
 
 
