@@ -1,23 +1,20 @@
-/* A pool of POSIX threads, and a clock. Nothing else in the library needs an operating system.
+/* A pool of threads, and a clock. Nothing else in the library needs an operating system.
  *
  * Thread i first claims part i of a round, so that it finds its data in its own cache, and then any part that is
- * still free. The caller does the same, and so waits only for work that has begun: a thread that is asleep,
- * descheduled or lost in a fork delays nothing.
+ * still free. The caller does the same, and so waits only for parts that have begun, never for a thread that is yet
+ * to wake or was lost in a fork.
  */
-#define _DEFAULT_SOURCE
-#define _DARWIN_C_SOURCE
-#include <pthread.h>
-#include <sched.h>
+#include "system.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "octavo.h"
 #include "simd/cpu.h"
 
-/* A wait spins for tens of microseconds, offers its core to others for hundreds, and then sleeps. */
-enum { SPINS = 1024, YIELDS = 600 };
+/* A wait spins for tens of microseconds, and offers its core to others for hundreds. An idle thread then sleeps.
+ * The caller goes on for some milliseconds and then naps, since a yield gives nothing to a thread of lower priority. */
+enum { SPINS = 1024, YIELDS = 600, CALLER_YIELDS = 20000 };
 enum { APART = 128 }; /* bytes between what different threads write: CPUs fetch cache lines in pairs */
 
 /* In round r, which is even, a part's state goes from r - 2 (free) to r - 1 (claimed) to r (done). */
@@ -25,13 +22,13 @@ typedef struct {
     atomic_size_t state;
     char padding[APART];
     struct pool *pool;
-    pthread_t thread;
+    thread thread;
     char more_padding[APART];
 } member;
 
 typedef struct pool {
     octavo_threads api;
-    pid_t process;
+    long process;
     char padding[APART];
     atomic_size_t round;
     void (*task)(void *, size_t);
@@ -39,8 +36,7 @@ typedef struct pool {
     atomic_int stopping;
     char more_padding[APART];
     atomic_int busy, has_sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t wakeup;
+    gate sleepers;
     char last_padding[APART];
     member members[]; /* the first stands for the caller */
 } pool;
@@ -49,8 +45,10 @@ static void relax(size_t attempt)
 {
     if (attempt < SPINS)
         SPIN_HINT();
+    else if (attempt < SPINS + CALLER_YIELDS)
+        yield_core();
     else
-        sched_yield();
+        nap();
 }
 
 static void claim_and_run(pool *self, size_t part, size_t round)
@@ -72,15 +70,15 @@ static size_t await_round(pool *self, size_t last)
             return round;
         relax(attempt);
     }
-    pthread_mutex_lock(&self->lock);
+    lock_gate(&self->sleepers);
     /* Either this thread sees the new round, or the one that starts it sees the flag. */
     while (atomic_store(&self->has_sleepers, 1), (round = atomic_load(&self->round)) == last)
-        pthread_cond_wait(&self->wakeup, &self->lock);
-    pthread_mutex_unlock(&self->lock);
+        sleep_at_gate(&self->sleepers);
+    unlock_gate(&self->sleepers);
     return round;
 }
 
-static void *work(void *argument)
+static thread_result THREAD_FUNCTION work(void *argument)
 {
     member *me = argument;
     pool *self = me->pool;
@@ -91,17 +89,18 @@ static void *work(void *argument)
         for (size_t part = 1; part < own; part++)
             claim_and_run(self, part, round);
     }
-    return NULL;
+    return 0;
 }
 
 static size_t start_round(pool *self)
 {
     const size_t round = atomic_fetch_add(&self->round, 2) + 2;
     /* After a fork there is nobody to wake, and the lock may be held for ever. */
-    if (atomic_load(&self->has_sleepers) && atomic_exchange(&self->has_sleepers, 0) && getpid() == self->process) {
-        pthread_mutex_lock(&self->lock);
-        pthread_mutex_unlock(&self->lock); /* whoever set the flag is now waiting, or has seen the round */
-        pthread_cond_broadcast(&self->wakeup);
+    if (atomic_load(&self->has_sleepers) && atomic_exchange(&self->has_sleepers, 0) &&
+        this_process() == self->process) {
+        lock_gate(&self->sleepers);
+        unlock_gate(&self->sleepers); /* whoever set the flag is now waiting, or has seen the round */
+        open_gate(&self->sleepers);
     }
     return round;
 }
@@ -127,13 +126,12 @@ static void run(octavo_threads *threads, void (*task)(void *, size_t), void *arg
 
 static void dissolve(pool *self, size_t members)
 {
-    if (getpid() == self->process) {
+    if (this_process() == self->process) {
         atomic_store(&self->stopping, 1);
         start_round(self);
         for (size_t i = 1; i < members; i++)
-            pthread_join(self->members[i].thread, NULL);
-        pthread_cond_destroy(&self->wakeup);
-        pthread_mutex_destroy(&self->lock);
+            join_thread(self->members[i].thread);
+        destroy_gate(&self->sleepers);
     }
     free(self);
 }
@@ -144,12 +142,11 @@ OCTAVO_API octavo_threads *KERNEL(threads_start)(size_t count)
     if (!self)
         return NULL;
     self->api = (octavo_threads){count, run};
-    self->process = getpid();
-    pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->wakeup, NULL);
+    self->process = this_process();
+    make_gate(&self->sleepers);
     for (size_t i = 1; i < count; i++) {
         self->members[i].pool = self;
-        if (pthread_create(&self->members[i].thread, NULL, work, &self->members[i])) {
+        if (!start_thread(&self->members[i].thread, work, &self->members[i])) {
             dissolve(self, i);
             return NULL;
         }
@@ -163,9 +160,4 @@ OCTAVO_API void KERNEL(threads_stop)(octavo_threads *threads)
         dissolve((pool *)threads, threads->count);
 }
 
-OCTAVO_API int64_t KERNEL(nanoseconds)(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
+OCTAVO_API int64_t KERNEL(nanoseconds)(void) { return steady_nanoseconds(); }

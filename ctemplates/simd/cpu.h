@@ -7,6 +7,19 @@
 /* What a target may need, by the target's name. Every CPU of its family runs the others. */
 enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512_VNNI = 4, CPU_NEON_DOT = 8 };
 
+#ifdef __APPLE__
+/* Declared here, since <sys/sysctl.h> does not compile as strict C11. */
+int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size);
+
+INLINE int system_offers(const char *feature)
+{
+    int present = 0;
+    size_t size = sizeof present;
+    sysctlbyname(feature, &present, &size, NULL, 0);
+    return present;
+}
+#endif
+
 #if defined(__x86_64__) || defined(__i386__)
 #include <cpuid.h>
 
@@ -24,6 +37,10 @@ INLINE unsigned cpu_features(void)
     __asm__ volatile("xgetbv" : "=a"(state), "=d"(d) : "c"(0));
     if (!has_all(state, YMM_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & AVX2))
         return 0;
+#ifdef __APPLE__ /* which saves a thread's AVX-512 registers only from their first use on */
+    if (system_offers("hw.optional.avx512f"))
+        state |= ZMM_STATE;
+#endif
     if (has_all(state, ZMM_STATE) && has_all(b, f_dq_bw_vl) && c & VNNI_512)
         features |= CPU_AVX512_VNNI;
     if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & VNNI)
@@ -42,14 +59,7 @@ enum { STANDARD_FLOATS = 0x1F80, FLOAT_CONTROL = 0xFFC0 }; /* the rest of MXCSR 
 #include <sys/auxv.h>
 INLINE unsigned cpu_features(void) { return getauxval(AT_HWCAP) >> 20 & 1 ? CPU_NEON_DOT : 0; }
 #elif defined(__APPLE__)
-#include <sys/sysctl.h>
-INLINE unsigned cpu_features(void)
-{
-    int present = 0;
-    size_t size = sizeof present;
-    sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, NULL, 0);
-    return present ? CPU_NEON_DOT : 0;
-}
+INLINE unsigned cpu_features(void) { return system_offers("hw.optional.arm.FEAT_DotProd") ? CPU_NEON_DOT : 0; }
 #elif defined(_WIN32)
 __declspec(dllimport) int IsProcessorFeaturePresent(unsigned long);
 INLINE unsigned cpu_features(void) { return IsProcessorFeaturePresent(43) ? CPU_NEON_DOT : 0; }
@@ -76,7 +86,16 @@ typedef uint32_t float_mode;
 enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0x3C00000 };
 #define READ_FLOAT_MODE(mode) __asm__ volatile("vmrs %0, fpscr" : "=r"(mode))
 #define WRITE_FLOAT_MODE(mode) __asm__ volatile("vmsr fpscr, %0" : : "r"(mode) : "memory")
-#else /* WebAssembly has only the one mode */
+#elif defined(__riscv_flen)
+enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 7 };
+#define READ_FLOAT_MODE(mode) __asm__ volatile("frrm %0" : "=r"(mode))
+#define WRITE_FLOAT_MODE(mode) __asm__ volatile("fsrm %0" : : "r"(mode) : "memory")
+#elif defined(__powerpc64__) || defined(__loongarch_hard_float) || defined(__mips_hard_float)
+#include <fenv.h>
+enum { STANDARD_FLOATS = FE_TONEAREST, FLOAT_CONTROL = FE_TONEAREST | FE_UPWARD | FE_DOWNWARD | FE_TOWARDZERO };
+#define READ_FLOAT_MODE(mode) ((mode) = (float_mode)fegetround())
+#define WRITE_FLOAT_MODE(mode) fesetround((int)(mode))
+#else /* WebAssembly has only the one mode, as do floats in software */
 enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0 };
 #define READ_FLOAT_MODE(mode) ((mode) = 0)
 #define WRITE_FLOAT_MODE(mode) ((void)(mode))

@@ -4,12 +4,12 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ir import UserError
-from passes.bundle.sources import Unit
+from passes.bundle.sources import Sources, Unit
 from passes.codegen.targets import DOT_PRODUCTS, Target
 from passes.support import cache
 from runtime import usable_cores
@@ -21,26 +21,32 @@ FLAGS = (
 )
 INSTALL = (
     "Install a C compiler: `apt install gcc`, `dnf install gcc`, or on macOS `xcode-select --install`.\n"
-    "Or run `pip install ziglang`, and set `compiler: zig` in the config."
+    "Or run `pip install ziglang`, which serves where there is no `cc`, or with `compiler: zig`."
 )
 _ARCHITECTURES = {"__x86_64__": "x86_64", "__aarch64__": "aarch64", "__wasm32__": "wasm32", "__arm__": "arm"}
 _SYSTEMS = {"__linux__": "linux", "__APPLE__": "darwin", "_WIN32": "windows", "__wasi__": "wasi"}
 _SUFFIXES = {"darwin": ".dylib", "windows": ".dll", "wasi": ".wasm"}
-_WASM_LINK = ("-mexec-model=reactor", "-rdynamic", "-Wl,--export=aligned_alloc", "-Wl,--export=free")
+_WASM_LINK = ("-s", "-mexec-model=reactor", "-rdynamic", "-Wl,--export=aligned_alloc", "-Wl,--export=free")
 _ZIG_SPELLINGS = {DOT_PRODUCTS: "-mcpu=generic+v8_2a+dotprod"}
+# On Windows, gcc spills vectors to a stack that it has not aligned for them (its bug 54412).
+UNALIGNED_SPILLS = "-Wa,-muse-unaligned-vector-move"
+_MINGW_LINK = ("-Wl,--no-insert-timestamp", "-static-libgcc")  # the same bytes each time, and no other DLL
 MESSAGE_LINES = 30
+
+
+def zig_spelling(flags: Sequence[str]) -> tuple[str, ...]:
+    return tuple(_ZIG_SPELLINGS.get(flag, flag) for flag in flags)
 
 
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
     is_zig: bool = False
+    _known: dict[str, bool] = field(default_factory=dict, compare=False)
 
     @cached_property
     def macros(self) -> dict[str, str]:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "empty.c").touch()
-            lines = self._run(["-dM", "-E", "empty.c"], Path(folder), "an empty file").splitlines()
+        lines = self._preprocess().splitlines()
         return {name: value for name, _, value in (line.removeprefix("#define ").partition(" ") for line in lines)}
 
     @property
@@ -71,37 +77,81 @@ class Compiler:
         """Differs between compilers that could give different objects."""
         return cache.digest(self.version, repr(sorted(self.macros.items())), *self.command[1:], *FLAGS)
 
-    def flags_for(self, target: Target) -> tuple[str, ...]:
-        return tuple(_ZIG_SPELLINGS.get(flag, flag) for flag in target.flags) if self.is_zig else target.flags
+    def flags_for(self, target: Target | None) -> tuple[str, ...]:
+        if target is None:
+            return ()
+        flags = zig_spelling(target.flags) if self.is_zig else target.flags
+        if self.platform == "x86_64-windows" and flags:
+            return (*flags, *self._for_gcc([UNALIGNED_SPILLS]))
+        return flags
 
-    def build(self, folder: Path, files: Mapping[str, bytes], units: Sequence[Unit]) -> bytes:
-        """The shared library of these units. `folder` holds the `files`."""
-        keys = [self._key(unit, files) for unit in units]
-        link = [*_WASM_LINK] if self.architecture == "wasm32" else ["-shared", "-pthread"]
+    def knows(self, target: Target) -> bool:
+        """An old compiler lacks the flags of new instructions."""
+        if target.name not in self._known:
+            try:
+                self._preprocess(*self.flags_for(target))
+                self._known[target.name] = True
+            except UserError:
+                self._known[target.name] = False
+        return self._known[target.name]
 
-        def compile_and_link() -> bytes:
-            with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(usable_cores()) as pool:
-                objects = Path(name)
-                jobs = [pool.submit(self._compile, unit, key, folder, objects) for unit, key in zip(units, keys)]
-                try:
-                    names = [job.result() for job in jobs]
-                finally:
-                    pool.shutdown(cancel_futures=True)
-                self._run([*link, "-o", f"library{self.suffix}", *names, "-lm"], objects, "linking")
-                return (objects / f"library{self.suffix}").read_bytes()
+    def link_flags(self, name: str, import_library: str) -> list[str]:
+        """For a shared library that programs will look for under this name."""
+        match self.system:
+            case "wasi":
+                return list(_WASM_LINK)
+            case "windows":
+                return ["-shared", "-s", f"-Wl,--out-implib,{import_library}", *self._for_gcc(_MINGW_LINK)]
+            case "darwin":
+                return ["-shared", f"-Wl,-install_name,@rpath/{name}"]
+        return ["-shared", "-pthread"]
 
-        return cache.remember(cache.digest("library", *link, *keys), compile_and_link)
+    def build(self, folder: Path, sources: Sources, stem: str) -> dict[str, bytes]:
+        """The files of the shared library, by name: itself, and on Windows then its import library.
+
+        `folder` holds the sources. The name has their hash, since a process never loads one path twice.
+        """
+        keys = [self._key(unit, sources.files) for unit in sources.units]
+        key = cache.digest("library", stem, *self.link_flags("", ""), *keys)
+        library, import_library = f"lib{stem}-{key[:16]}{self.suffix}", f"{stem}.lib"
+        names = [library, import_library] if self.system == "windows" else [library]
+        cached = {name: content for name in names if (content := cache.fetch(cache.digest(key, name)))}
+        if len(cached) == len(names):
+            return cached
+        with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(usable_cores()) as pool:
+            objects = Path(temporary)
+            jobs = [pool.submit(self._compile, unit, each, folder, objects) for unit, each in zip(sources.units, keys)]
+            try:
+                compiled = [job.result() for job in jobs]
+            finally:
+                pool.shutdown(cancel_futures=True)
+            self._run([*self.link_flags(library, import_library), "-o", library, *compiled, "-lm"], objects, "linking")
+            made = {name: (objects / name).read_bytes() for name in names}
+        for name, content in made.items():
+            cache.store(cache.digest(key, name), content)
+        return made
+
+    def _for_gcc(self, flags: Sequence[str]) -> Sequence[str]:
+        return () if "__clang__" in self.macros else flags
+
+    def _preprocess(self, *flags: str) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "empty.c").touch()
+            return self._run([*flags, "-dM", "-E", "empty.c"], Path(folder), "an empty file")
+
+    def _flags(self, unit: Unit) -> tuple[str, ...]:
+        return (*unit.flags, *self.flags_for(unit.target))
 
     def _key(self, unit: Unit, files: Mapping[str, bytes]) -> str:
         read = (unit.source, *unit.headers)
-        return cache.digest("object", self.fingerprint, *unit.flags, *read, *(files[name] for name in read))
+        return cache.digest("object", self.fingerprint, *self._flags(unit), *read, *(files[name] for name in read))
 
     def _compile(self, unit: Unit, key: str, folder: Path, objects: Path) -> str:
         path = objects / unit.object
         if content := cache.fetch(key):
             path.write_bytes(content)
         else:
-            self._run([*FLAGS, *unit.flags, "-pipe", "-c", "-o", str(path), unit.source], folder, unit.source)
+            self._run([*FLAGS, *self._flags(unit), "-pipe", "-c", "-o", str(path), unit.source], folder, unit.source)
             cache.store(key, path.read_bytes())
         return unit.object
 

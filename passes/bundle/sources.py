@@ -1,4 +1,4 @@
-"""A bundle's C files, and how each is compiled. The library and the Makefile are both made from this."""
+"""A bundle's C files, and how each is compiled. The library, the Makefile and CMakeLists.txt are made from this."""
 
 import posixpath
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ir import UserError
 from passes.codegen.program import TEMPLATES
+from passes.codegen.targets import Target
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)"', re.MULTILINE)
 _PLAIN_PATH = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)  # safe in a Makefile, and inside the bundle
@@ -19,6 +20,12 @@ class Unit:
     object: str
     flags: tuple[str, ...]
     headers: tuple[str, ...]  # all of the bundle's that it reads
+    target: Target | None = None  # if it may use that target's instructions
+
+    @property
+    def instruction_set(self) -> str:
+        """In the Makefile and CMakeLists.txt, the variable that holds the target's flags."""
+        return f"{self.target.identifier.upper()}_FLAGS" if self.target else ""
 
 
 @dataclass
@@ -45,14 +52,15 @@ class Sources:
             cause = f"a kernel's C file cannot be read: {error.strerror}"
             raise UserError(cause, place=str(origin), cure="Correct the path in the operator's lowering.") from error
 
-    def compile(self, source: str, object_name: str, *flags: str, target_header: str = "") -> None:
-        """`target_header` is what simd/vector.h includes through a macro."""
+    def compile(self, source: str, object_name: str, *flags: str, target: Target | None = None) -> None:
         reached = [source]
         for name in reached:
-            included = [*_includes(self.files[name]), *[target_header] * (name == "simd/vector.h")]
+            included = list(_includes(self.files[name]))
+            if target and name == "simd/vector.h":  # which names the target's header through a macro
+                included.append(f"simd/{target.identifier}.h")
             found = (self._find(each, name) for each in included)
             reached += [header for header in dict.fromkeys(found) if header and header not in reached]
-        self.units.append(Unit(source, object_name, flags, tuple(sorted(reached[1:]))))
+        self.units.append(Unit(source, object_name, flags, tuple(sorted(reached[1:])), target))
 
     def write(self, folder: Path) -> None:
         for name, content in self.files.items():

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import platform
-import shlex
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from passes.bundle.compiler import FLAGS, Compiler
 from passes.bundle.sources import Sources
 from passes.codegen.program import TEMPLATES
 from passes.codegen.targets import TARGETS, Target
+from passes.support.file_system import folder_for_libraries
+from passes.support.text import split_command
 from runtime.binding import open_functions
 
 _MACHINE = platform.machine().lower()
@@ -26,12 +28,12 @@ _ZIG_DEFAULTS = ("-g0", "-fno-sanitize=undefined")  # otherwise it adds paths an
 
 @dataclass(frozen=True)
 class Toolchain:
-    command: str | None = None  # a command line, or `zig` and its flags; by default $CC, then cc
+    command: str | None = None  # a command line, or `zig` and its flags; by default $CC, then cc, then zig
     is_hasty: bool = False  # generated kernels are then quicker to compile and a little slower, with the same results
 
     def select(self, names: Sequence[str]) -> tuple[Compiler, list[Target]]:
         """The compiler for these targets, and the targets, best first."""
-        wanted = {self.host_target() if name == "host" else name for name in names}
+        wanted = {target for name in names for target in self._meaning(name)}
         targets = [target for target in TARGETS.values() if target.name in wanted]
         architectures = sorted({target.architecture for target in targets if target.architecture})
         if len(architectures) > 1:
@@ -68,7 +70,7 @@ class Toolchain:
         for candidate in (self, replace(self, command="zig" if is_zig else None)):
             if candidate._compiler(HOST_ARCHITECTURE).platform == f"{HOST_ARCHITECTURE}-{HOST_SYSTEM}":
                 return candidate
-        return replace(self, command="cc")
+        return replace(self, command=_default_compiler(HOST_ARCHITECTURE))
 
     def host_target(self) -> str:
         return self.runnable_targets()[0]
@@ -77,18 +79,29 @@ class Toolchain:
         """Those that this CPU runs, best first."""
         return _runnable_targets(self.native()._compiler(HOST_ARCHITECTURE))
 
-    def _words(self) -> list[str]:
+    def portable_targets(self) -> list[str]:
+        """Enough to run at full speed on any CPU of the architecture that the compiler builds for."""
+        targets = _targets_of(self._compiler(HOST_ARCHITECTURE))
+        first_for_all = next(index for index, target in enumerate(targets) if target.needs == "0")
+        return [target.name for target in targets[: first_for_all + 1]]
+
+    def _meaning(self, name: str) -> list[str]:
+        if name == "host":
+            return [self.host_target()]
+        return self.portable_targets() if name == "portable" else [name]
+
+    def _words(self, architecture: str = HOST_ARCHITECTURE) -> list[str]:
         try:
-            return shlex.split(self.command or os.environ.get("CC", "")) or ["cc"]
+            return split_command(self.command or os.environ.get("CC", "")) or [_default_compiler(architecture)]
         except ValueError as error:
             raise UserError(
                 f"the compiler's command is malformed: {error}", place="$CC", cure="Close its quotes."
             ) from None
 
     def _compiler(self, architecture: str) -> Compiler:
-        program, *flags = self._words()
+        program, *flags = self._words(architecture)
         if program != "zig":
-            return _shared_compiler((os.path.abspath(program) if os.sep in program else program, *flags))
+            return _shared_compiler((os.path.abspath(program) if os.path.dirname(program) else program, *flags))
         if not (package := importlib.util.find_spec("ziglang")) or not package.origin:
             raise UserError("zig is not installed", place="the setting 'compiler'", cure="Run `pip install ziglang`.")
         flags = flags[1:] if flags[:1] == ["cc"] else flags
@@ -104,16 +117,34 @@ class Toolchain:
 _shared_compiler = cache(Compiler)  # so that each is asked only once what it is
 
 
-@cache
-def _runnable_targets(compiler: Compiler) -> list[str]:
-    candidates = [target for target in TARGETS.values() if target.architecture in (None, compiler.architecture)]
+def _default_compiler(architecture: str) -> str:
+    """zig comes from pip and builds for everything, so it serves wherever `cc` would not."""
+    cc_serves = architecture == HOST_ARCHITECTURE and HOST_SYSTEM != "windows" and shutil.which("cc")
+    return "zig" if not cc_serves and importlib.util.find_spec("ziglang") else "cc"
+
+
+def _targets_of(compiler: Compiler) -> list[Target]:
+    """Those that it can build, best first."""
+    fitting = [target for target in TARGETS.values() if target.architecture in (None, compiler.architecture)]
+    return [target for target in fitting if target.needs == "0" or compiler.knows(target)]
+
+
+def probe_sources(targets: Sequence[Target], *flags: str) -> Sources:
+    """Of a library whose function `can_run` tests the CPU for each of these targets, by its index."""
     sources = Sources()
     sources.copy("probe.c", TEMPLATES / "bundle" / "probe.c")
-    sources.compile("probe.c", "probe.o", "-O0", "-DNEEDS=" + ",".join(target.needs for target in candidates))
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        library = Path(name, f"probe{compiler.suffix}")
-        sources.write(Path(name))
-        library.write_bytes(compiler.build(Path(name), sources.files, sources.units))
+    sources.compile("probe.c", "probe.o", *flags, "-DNEEDS=" + ",".join(target.needs for target in targets))
+    return sources
+
+
+@cache
+def _runnable_targets(compiler: Compiler) -> list[str]:
+    candidates = _targets_of(compiler)
+    sources = probe_sources(candidates, "-O0")
+    with folder_for_libraries() as folder:
+        sources.write(folder)
+        (name, content), *_ = compiler.build(folder, sources, "probe").items()
+        (library := folder / name).write_bytes(content)
         try:
             probe = open_functions(str(library), "", {"can_run": "int(*)(int)"})
         except OSError as error:

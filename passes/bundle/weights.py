@@ -38,6 +38,18 @@ def write_weights(program: Program, path: Path) -> WeightsFile:
     return WeightsFile(length, (total % 2**64, total_of_totals % 2**64))
 
 
+def holds_weights(path: Path, program: Program) -> bool:
+    """Whether the file that was written for another target serves this one too."""
+    if path.stat().st_size != ALIGNMENT + program.weight_bytes:
+        return False
+    with path.open("rb") as file:
+        for offset, array in program.weights.items():
+            file.seek(ALIGNMENT + offset)
+            if file.read(array.nbytes) != array.tobytes():
+                return False
+    return True
+
+
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):

@@ -24,7 +24,7 @@ image:                         # a pixel becomes (pixel * scale - mean) / std: s
 """
 _OPTIONAL = """\
 # precision: float32           # needs no samples
-# target: [avx2, avx512-vnni]  # by default the best that this CPU runs
+# target: host                 # builds sooner; by default the bundle runs on any CPU of this architecture
 
 # validation:                  # without it, some calibration samples are held back for the report
 #   data: validation.npz

@@ -20,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 
+from passes.support.text import split_command
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -76,8 +78,8 @@ def _size(value: Any) -> int | tuple[int, int]:
 
 
 def _command(value: str, info: ValidationInfo) -> str:
-    program, *flags = shlex.split(value) or [""]
-    return shlex.join([str(_path(program, info)), *flags]) if "/" in program else value
+    program, *flags = split_command(value) or [""]
+    return shlex.join([str(_path(program, info)), *flags]) if os.path.dirname(program) else value
 
 
 def _several(value: Any) -> Any:
@@ -94,7 +96,7 @@ def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(_several, json_schema_input_type=item | list[item])
 
 
-Target = Literal["host", "generic", "avx2", "avx-vnni", "avx512-vnni", "neon", "neon-dot", "wasm"]
+Target = Literal["portable", "host", "generic", "avx2", "avx-vnni", "avx512-vnni", "neon", "neon-dot", "wasm"]
 Location = Annotated[Path, PlainValidator(_path, json_schema_input_type=str)]
 Source = Annotated[Path | str, PlainValidator(_source, json_schema_input_type=str)]
 Code = Annotated[Any, PlainValidator(_code, json_schema_input_type=str)]  # a Reference, or the object
@@ -218,10 +220,11 @@ class Config(Section):
     """`float32` needs no samples."""
     shapes: dict[str, tuple[Size, ...]] = {}
     """For inputs with symbolic dimensions: each size, or a range such as `1..8`. By default, what the samples span."""
-    target: Annotated[tuple[Target, ...], _one_or_more(Target), Field(min_length=1)] = ("host",)
-    """The instruction set. A list makes one library that chooses when it is loaded."""
+    target: Annotated[tuple[Target, ...], _one_or_more(Target), Field(min_length=1)] = ("portable",)
+    """`portable` runs on any CPU of the compiler's architecture, and picks the best kernels when it is loaded.
+    `host` builds sooner, for this CPU alone. Or name one instruction set, or a list to choose from."""
     compiler: Annotated[str, Field(pattern=r"\S"), AfterValidator(_command)] | None = None
-    """The C compiler's command, or `zig`. By default `$CC`, then `cc`."""
+    """The C compiler's command, or `zig`. By default `$CC`, then `cc`, then `zig` if that is installed."""
     prefix: str = Field(default="model", pattern=r"^[A-Za-z][A-Za-z0-9_]*$")
     """The start of every C symbol, so that several models can link into one program."""
     calibration: Calibration = Calibration()

@@ -1,6 +1,8 @@
-"""Text files as people save them."""
+"""Text as people save and type it."""
 
 import json
+import os
+import shlex
 from pathlib import Path
 
 from ir import UserError
@@ -16,3 +18,12 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         place = f"{path}:{len(data[: error.start + 1].splitlines())}"
         raise UserError("the file is not UTF-8 text", place=place, cure="Save it as text, in UTF-8.") from None
+
+
+def split_command(command: str) -> list[str]:
+    """The words of a command, as a shell parts them. On Windows a backslash belongs to a path, and escapes nothing."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if os.name == "nt":
+        lexer.escape = ""
+    return list(lexer)

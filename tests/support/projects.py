@@ -88,7 +88,7 @@ class Project:
         self.configure()
 
     def configure(self, **settings):
-        usual = {"model": "model.onnx", "output": "out", "calibration": {"data": "samples.npz"}}
+        usual = {"model": "model.onnx", "output": "out", "target": "host", "calibration": {"data": "samples.npz"}}
         self.config.write_text(json.dumps(usual | settings, indent=1))
         return self
 
