@@ -17,7 +17,7 @@ from pathlib import Path
 import passes
 from passes.shadows import ShadowError, refuse_shadows
 
-COMMANDS = ("init",)  # each is a module of passes.commands
+COMMANDS = ("init", "package")  # each is a module of passes.commands
 BUNDLE_COMMANDS = ("run", "bench", "profile", "seal")
 OTHER_COMMANDS = """\
 other commands, each with its own --help:
@@ -25,6 +25,7 @@ other commands, each with its own --help:
   octavo run BUNDLE INPUT...   run a bundle on arrays in files
   octavo bench BUNDLE          time a bundle
   octavo profile BUNDLE        time each of its layers
+  octavo package BUNDLE        make a Python wheel of it
   octavo seal BUNDLE           accept a library that has been stripped or signed
 """
 
