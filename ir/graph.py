@@ -11,6 +11,7 @@ from ir.ops import Op
 from ir.tensors import Array, Range, TensorType
 
 LAYOUT_MARK = "'"
+SEED = "octavo.seed"  # the int64 input that a model with random operators gains
 
 
 def model_name(tensor: str) -> str:

@@ -1,5 +1,6 @@
 """Checking a caller's arrays against the manifest. A run comes here only when they differ from the last run's."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,18 @@ from runtime.errors import InputError
 from runtime.manifest import Manifest, Tensor
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+SEED = "octavo.seed"  # the input that the compiler adds to a model with random operators
+
+
+def with_seed(inputs: Mapping[str, Any], seed: int | None) -> Mapping[str, Any]:
+    """The inputs of a random model. With no seed, among them or beside them, the system gives a new one."""
+    if not isinstance(inputs, Mapping) or (seed is None and SEED in inputs):
+        return inputs
+    if seed is None:
+        seed = int.from_bytes(os.urandom(8))
+    if not isinstance(seed, int | np.integer):
+        raise InputError(f"the seed must be a whole number or None, not {seed!r}")
+    return {**inputs, SEED: np.array(int(seed) % 2**64, np.uint64).view(np.int64)}
 
 
 def checked_arrays(manifest: Manifest, inputs: Mapping[str, Any]) -> list[Array]:

@@ -12,7 +12,7 @@ from runtime import binding
 from runtime.binding import ffi
 from runtime.bundle import read_bundle
 from runtime.errors import InputError, LoadError
-from runtime.inputs import Array, checked_arrays, given_sizes, shape_error
+from runtime.inputs import SEED, Array, checked_arrays, given_sizes, shape_error, with_seed
 from runtime.system import allocate, usable_cores
 
 MOST_THREADS = 4096
@@ -44,7 +44,9 @@ class Model:
     def __init__(self, folder: str, threads: int) -> None:
         manifest, self._library, self._memory, length = read_bundle(folder)
         self._manifest = manifest
-        self.inputs, self.outputs, self.sizes = manifest.inputs, manifest.outputs, manifest.sizes
+        self.inputs = tuple(tensor for tensor in manifest.inputs if tensor.name != SEED)
+        self.outputs, self.sizes = manifest.outputs, manifest.sizes
+        self.is_random = len(self.inputs) < len(manifest.inputs)
         self.threads = threads
         self._pool: Any = None
         self._idle: list[_Call] = []
@@ -56,8 +58,10 @@ class Model:
         self.target = binding.text(self._handle.target)
         _loaded.add(self)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They are new arrays."""
+    def run(self, inputs: Mapping[str, Any], seed: int | None = None) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They are new arrays. A `seed` makes a random model repeat."""
+        if self.is_random:
+            inputs = with_seed(inputs, seed)
         try:
             call = self._idle.pop()
         except IndexError:
@@ -69,6 +73,8 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 20) -> list[StepTime]:
         """Each step, in order, with its median time over some runs."""
+        if self.is_random:
+            inputs = with_seed(inputs, None)
         call, times = _Call(self), np.zeros((max(1, runs), self._manifest.max_steps), np.int64)
         call.run(inputs)  # the first run of a workspace pays for its pages
         call.context.clock = self._library.nanoseconds

@@ -12,7 +12,6 @@ from ir.errors import UserError
 from ir.onnx.registry import OLDEST_OPSET, canonical, find_importer
 
 DAMAGED = "The model is damaged: export it again."
-_NOT_DETERMINISTIC = ("Bernoulli",)  # has a function body, which needs random numbers
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -92,7 +91,7 @@ def _variables(tensors: list[gs.Tensor]) -> list[str]:
 @cache
 def defining_schema(domain: str, operator: str, opset: int) -> onnx.defs.OpSchema | None:
     """The operator's schema, if that defines it as a function of other operators."""
-    if not onnx.defs.has(operator, opset, domain) or operator in _NOT_DETERMINISTIC:
+    if not onnx.defs.has(operator, opset, domain):
         return None
     schema = onnx.defs.get_schema(operator, opset, domain)
     return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]

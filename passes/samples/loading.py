@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ir import Array, UserError
+from ir.graph import SEED
 from passes.context import Context, Sample
 from passes.samples.advice import Survey
 from passes.samples.labels import read_labels
@@ -29,12 +30,13 @@ class Loaded:
     names: list[str] = field(default_factory=list)  # of the user's samples, of which a run may take several
     order: list[int] = field(default_factory=list)  # their indices, as they lie in the store
     digest: str = ""
+    is_seeded: bool = False  # the model is random: each sample has its own seed, so that float and int8 draw alike
 
     def read(self, index: int) -> Sample:
         sample = self.store.read(index)
         if self.picture and not self.is_embedded:
-            return {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
-        return sample
+            sample = {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
+        return {**sample, SEED: np.array(index, np.int64)} if self.is_seeded else sample
 
     def select(self, indices: Sequence[int] | None = None) -> Samples:
         return Samples(self.read, self.store.places, range(len(self.store)) if indices is None else indices)

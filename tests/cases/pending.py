@@ -9,12 +9,6 @@ PENDING = {
     "shifted_logits": ("int8",),
     "seldom_chosen": ("int8",),
     # other_domains.py
-    "fused_layer": BOTH,
-    "optimised_encoder": BOTH,
-    "optimised_decoder": BOTH,
-    "four_bit_weights": BOTH,
-    "dynamic_int8": BOTH,
-    "sklearn_pipeline": BOTH,
     # control_flow.py
     "loop_over_time": BOTH,
     "merged_decoder": BOTH,

@@ -107,12 +107,12 @@ def test_bad_shapes(shapes, message):
 
 
 def test_one_error_lists_every_unsupported_operator():
-    model = parse("(float[2, 2] x) => (float y) { a = Det(x) b = local.Mine(a) c = Det(b) y = RandomNormalLike(c) }")
+    model = parse("(float[2, 2] x) => (float y) { a = Det(x) b = local.Mine(a) c = Det(b) y = MaxRoiPool(c) }")
     with pytest.raises(UserError) as caught:
         import_model(model)
     assert caught.value.cause.splitlines()[1:] == [
         "Det: node 'Det_a' and 1 more",
-        "RandomNormalLike: node 'RandomNormalLike_y'",
+        "MaxRoiPool: node 'MaxRoiPool_y'",
         "local.Mine: node 'Mine_b'",
     ]
 
