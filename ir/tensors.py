@@ -12,13 +12,13 @@ from ir.dims import Dim, Expr, Shape, highest, product, same
 from ir.errors import require
 
 Array: TypeAlias = NDArray[Any]
-FLOAT, CODE, BOOL, INDEX = map(np.dtype, ("float32", "uint8", "bool", "int64"))
+FLOAT, DOUBLE, CODE, BOOL, INDEX = map(np.dtype, ("float32", "float64", "uint8", "bool", "int64"))
 _name = cache(str)  # numpy is slow to name a type, and type rules word their complaints in advance
 
 
 @dataclass(frozen=True, init=False)
 class TensorType:
-    """A dense, row-major tensor. Arithmetic is in float32; float16 and float64 only enter and leave through Cast."""
+    """A dense, row-major tensor. float16 only enters and leaves through Cast; float64 has only plain arithmetic."""
 
     dtype: np.dtype[Any]
     shape: Shape

@@ -2,6 +2,7 @@
 #ifndef OCTAVO_INTEGERS_H
 #define OCTAVO_INTEGERS_H
 
+#include "kernels/doubles.h"
 #include "simd/vector.h"
 
 enum { BATCH = 32 };

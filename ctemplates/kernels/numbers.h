@@ -4,7 +4,7 @@
 
 #include "simd/vector.h"
 
-/* As numpy has it: kind 'f' (only float32), 'i' or 'u', and the size in bytes. */
+/* The kind is 'f' for float32, 'd' for float64, 'i' or 'u'. The size is in bytes. */
 typedef struct {
     char kind;
     size_t size;
@@ -12,13 +12,23 @@ typedef struct {
 
 #define NUMBER_TYPE(kind, size) ((number_type){kind, size})
 
-/* Integers are extended to 64 bits, and wrap. */
+/* Integers are extended to 64 bits, and wrap. A float64 is held as its bits. */
 typedef struct {
     float real;
     uint64_t whole;
 } number;
 
-typedef enum { COMBINE_SUM, COMBINE_MEAN, COMBINE_PRODUCT, COMBINE_MAX, COMBINE_MIN, COMBINE_PEAK } combiner;
+typedef enum {
+    COMBINE_SUM, COMBINE_MEAN, COMBINE_PRODUCT,
+    COMBINE_MAX, COMBINE_MIN, COMBINE_PEAK, /* a NaN never wins these, */
+    COMBINE_MAX_OR_NAN, COMBINE_MIN_OR_NAN  /* and always wins these, which are for floats */
+} combiner;
+
+INLINE int keeps_nan(combiner how) { return how == COMBINE_MAX_OR_NAN || how == COMBINE_MIN_OR_NAN; }
+INLINE int seeks_least(combiner how) { return how == COMBINE_MIN || how == COMBINE_MIN_OR_NAN; }
+
+INLINE double as_double(number x) { return LOAD(double, &x.whole); }
+INLINE number from_double(double x) { return (number){0, LOAD(uint64_t, &x)}; }
 
 INLINE number number_load(number_type type, const void *p)
 {
@@ -54,6 +64,8 @@ INLINE int number_reaches(number_type type, combiner goal, number a, number b)
     const number low = goal == COMBINE_MIN ? a : b, high = goal == COMBINE_MIN ? b : a;
     if (type.kind == 'f')
         return low.real <= high.real;
+    if (type.kind == 'd')
+        return as_double(low) <= as_double(high);
     return type.kind == 'i' ? (int64_t)low.whole <= (int64_t)high.whole : low.whole <= high.whole;
 }
 
@@ -61,23 +73,35 @@ INLINE int number_reaches(number_type type, combiner goal, number a, number b)
 INLINE number number_identity(number_type type, combiner how)
 {
     const uint64_t most = UINT64_MAX >> (64 - 8 * type.size + (type.kind == 'i'));
-    if (how == COMBINE_MAX)
-        return (number){-__builtin_inff(), type.kind == 'i' ? ~most : 0};
-    if (how == COMBINE_MIN)
-        return (number){__builtin_inff(), most};
-    return how == COMBINE_PRODUCT ? (number){1, 1} : (number){0, 0};
+    number start = how == COMBINE_PRODUCT ? (number){1, 1} : (number){0, 0};
+    if (how == COMBINE_MAX || how == COMBINE_MAX_OR_NAN)
+        start = (number){-__builtin_inff(), type.kind == 'i' ? ~most : 0};
+    if (seeks_least(how))
+        start = (number){__builtin_inff(), most};
+    return type.kind == 'd' ? from_double(start.real) : start;
 }
 
-/* A NaN in x never wins. */
+INLINE double combine_doubles(combiner how, double x, double total)
+{
+    if (how == COMBINE_SUM || how == COMBINE_PRODUCT)
+        return how == COMBINE_SUM ? x + total : x * total;
+    const int wins = seeks_least(how) ? x < total : x > total;
+    return wins || (keeps_nan(how) && x != x) ? x : total;
+}
+
 INLINE number number_combine(number_type type, combiner how, number x, number total)
 {
+    if (type.kind == 'd')
+        return from_double(combine_doubles(how, as_double(x), as_double(total)));
     if (how == COMBINE_SUM || how == COMBINE_MEAN)
         return (number){x.real + total.real, x.whole + total.whole};
     if (how == COMBINE_PRODUCT)
         return (number){x.real * total.real, x.whole * total.whole};
+    if (keeps_nan(how) && x.real != x.real)
+        return x;
     const float a = how == COMBINE_PEAK ? __builtin_fabsf(x.real) : x.real, b = total.real;
     const uint64_t p = x.whole, q = total.whole;
-    if (how == COMBINE_MIN)
+    if (seeks_least(how))
         return (number){a < b ? a : b, type.kind == 'i' ? (uint64_t)dim_min(p, q) : p < q ? p : q};
     return (number){a > b ? a : b, type.kind == 'i' ? (uint64_t)dim_max(p, q) : p > q ? p : q};
 }
@@ -90,7 +114,8 @@ INLINE vf vf_combine(combiner how, vf x, vf total)
         return vf_Add(x, total);
     if (how == COMBINE_PRODUCT)
         return vf_Mul(x, total);
-    return how == COMBINE_MIN ? vf_Min(x, total) : vf_Max(how == COMBINE_PEAK ? vf_Abs(x) : x, total);
+    const vf best = seeks_least(how) ? vf_Min(x, total) : vf_Max(how == COMBINE_PEAK ? vf_Abs(x) : x, total);
+    return keeps_nan(how) ? vf_Where(vf_Equal(x, x), best, x) : best;
 }
 
 /* Combines each update with what its target holds. */

@@ -15,7 +15,7 @@ INLINE nu pool_combine(pool_kind kind, nu x, nu total)
     if (kind == POOL_MAX_UINT8)
         return (nu)nb_max((nb)x, (nb)total);
     if (kind == POOL_MAX_FLOAT32)
-        return (nu)nf_max((nf)x, (nf)total);
+        return (nu)nf_select((nf)x != (nf)x, (nf)x, nf_max((nf)x, (nf)total)); /* a NaN wins, and stays */
     return kind == POOL_AVERAGE_UINT8 ? x + total : (nu)((nf)x + (nf)total);
 }
 

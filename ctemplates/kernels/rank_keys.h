@@ -9,6 +9,10 @@
 INLINE uint64_t rank_key(number_type type, combiner goal, number x)
 {
     const uint64_t flip = goal == COMBINE_MAX ? UINT64_MAX : 0;
+    if (type.kind == 'd') {
+        const int64_t bits = (int64_t)from_double(as_double(x) + 0.0).whole; /* the two zeros tie */
+        return as_double(x) == as_double(x) ? (uint64_t)(bits ^ (bits >> 63 | INT64_MIN)) ^ flip : UINT64_MAX;
+    }
     if (type.kind != 'f')
         return x.whole ^ (uint64_t)(type.kind == 'i') << 63 ^ flip;
     const float real = x.real + 0.0f; /* the two zeros tie */

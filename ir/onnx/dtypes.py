@@ -16,8 +16,8 @@ def numpy_type(element_type: int) -> np.dtype[Any]:
 
 
 def computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Arithmetic on floats of 16 bits and more is done in float32."""
-    return FLOAT if dtype.name in ("float16", "bfloat16", "float64") else dtype
+    """Arithmetic on floats of 16 bits is done in float32."""
+    return FLOAT if dtype.name in ("float16", "bfloat16") else dtype
 
 
 def extremes(dtype: np.dtype[Any]) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from ir import ops
 from ir.dims import Dim, highest, lowest
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
-from ir.tensors import FLOAT, INDEX
+from ir.tensors import DOUBLE, FLOAT, INDEX
 
 CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 TRANSFORMS = (*CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
@@ -39,7 +39,9 @@ class Stretch:
             case "tf_half_pixel_for_nn":
                 return (steps + 0.5) / scale
             case "half_pixel_symmetric":
-                return centres + before / 2 * (1 - after / (before * scale))
+                offset = before / 2 * (1 - after / (before * scale))
+                middles = (steps.cast(DOUBLE) + 0.5) / scale.cast(DOUBLE)  # in ONNX Runtime's types, which decide ties
+                return (offset.cast(DOUBLE) + middles - 0.5).cast(FLOAT)
             case "pytorch_half_pixel":
                 return where(after > 1, centres, 0)
             case "align_corners":

@@ -18,7 +18,7 @@ from ir.onnx.blame import blaming
 from ir.onnx.dtypes import computed_as
 from ir.onnx.reading import tensor_value
 from ir.onnx.values import Emitter, Value, check_size
-from ir.tensors import FLOAT, Array, TensorType
+from ir.tensors import Array, TensorType
 
 Result: TypeAlias = Value | list[Value] | None  # a tensor, a sequence, or an empty optional
 
@@ -68,8 +68,6 @@ class Scope:
     def store(self, array: Array) -> Value:
         """A constant that the model itself holds."""
         self.emitter.folded.most += limits.FOLDED_BYTES_PER_STORED_BYTE * array.nbytes
-        if array.dtype == np.float64:  # the lowest float64, a common mask, must not become an infinity
-            array = np.where(np.isinf(array), array, array.clip(np.finfo(FLOAT).min, np.finfo(FLOAT).max))
         return Value(self.emitter, self.emitter.constant(array, computed_as(array.dtype)))
 
     def _define(self, results: dict[str, Result]) -> None:

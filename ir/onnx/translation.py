@@ -12,7 +12,7 @@ from onnx_graphsurgeon.logger import G_LOGGER
 
 from ir.errors import UserError, require
 from ir.graph import Graph
-from ir.onnx import structure
+from ir.onnx import doubles, structure
 from ir.onnx.blame import blaming
 from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
 from ir.onnx.function_bodies import expand_function
@@ -56,9 +56,17 @@ def _translate(scope: Scope, node: gs.Node) -> dict[str, Result]:
             inputs.pop()
         _check_call(site, function, inputs, attributes)
     scope.begin(node.name)
-    with blaming(place, ours=function.__module__.startswith(f"{__package__}.")):
-        returned = function(site, *inputs, **attributes)
-    results = returned if isinstance(returned, tuple) else (returned,)
+
+    def run(*operands: Result) -> tuple[Result, ...]:
+        returned = function(site, *operands, **attributes)
+        return returned if isinstance(returned, tuple) else (returned,)
+
+    is_ours = function.__module__.startswith(f"{__package__}.")
+    with blaming(place, ours=is_ours):
+        if function is expand_function:
+            results = run(*inputs)
+        else:
+            results = doubles.call(node.op if is_ours and not domain else None, run, inputs)
     if any(map(site.wants, range(len(results), site.output_count))):
         raise site.error(f"it has {site.output_count} outputs, and only {len(results)} are supported")
     return {tensor.name: result for tensor, result in zip(node.outputs, results) if tensor.name}
@@ -85,7 +93,8 @@ def _leave(info: onnx.ValueInfoProto, result: Result) -> str:
         raise UserError("the output is not a tensor", place=place, cure="Export the model with tensors as outputs.")
     with blaming(place):
         declared = numpy_type(info.type.tensor_type.elem_type) if info.type.tensor_type.elem_type else result.dtype
-        require(computed_as(declared) == result.dtype, f"it is declared as {declared}, but is {result.dtype}")
+        fits = computed_as(declared) == result.dtype or declared.kind == result.dtype.kind == "f"
+        require(fits, f"it is declared as {declared}, but is {result.dtype}")
         result.emitter.begin(info.name)
         return result.cast(declared).name
 

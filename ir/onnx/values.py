@@ -43,7 +43,7 @@ class Emitter(Builder):
         if all(each.constant is not None for each in operands):
             return self._fold(op, result, operands)
         sizes = self._follow(op, result, operands)
-        if sizes is not None and result.dtype != FLOAT:
+        if sizes is not None and result.dtype.kind != "f":
             if result.dtype == INDEX:
                 return Value(self, self.sizes(sizes))
             if not any(isinstance(each, Expr) for each in sizes.flat):
@@ -68,7 +68,7 @@ class Emitter(Builder):
         known = [array for each in operands if (array := each.known) is not None and could_be_sizes(each.type)]
         if len(known) < len(operands):
             return None
-        return fractions.follow(op, result, [each.astype(object) if each.dtype == FLOAT else each for each in known])
+        return fractions.follow(op, result, [each.astype(object) if each.dtype.kind == "f" else each for each in known])
 
 
 def check_size(kind: TensorType) -> None:
@@ -92,6 +92,7 @@ class Value:
     name: str
     sizes: Array | None = None  # the dimensions that it holds, if they have been cast from int64
     steps: Array | None = None  # of dequantized constants: the scale of each element
+    is_narrowed: bool = False  # of float64: whether it was computed in float32
 
     __array_ufunc__ = None  # so that `array * value` comes here
 
@@ -165,7 +166,9 @@ class Value:
         return self if self.dtype == dtype else self.apply(ops.Cast(np.dtype(dtype).name))
 
     def clip(self, low: Any, high: Any) -> Value:
-        return self.map("Clip", low, high) if self.dtype == FLOAT else self.maximum(low).minimum(high)
+        if self.dtype == FLOAT:
+            return self.map("Clip", low, high)
+        return self.like(high).minimum(self.like(low).maximum(self))  # in this order, a NaN passes
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """An axis counted from the front, in a tensor with `extra` more of them."""

@@ -10,7 +10,7 @@ from ir.intervals import Interval, at_corners
 from ir.ops import formula, primitives
 from ir.ops.base import Op, require_float
 from ir.ops.map_bounds import function_bounds
-from ir.tensors import BOOL, CODE, FLOAT, Array, TensorType, broadcast
+from ir.tensors import BOOL, CODE, DOUBLE, FLOAT, Array, TensorType, broadcast
 
 SLOPE_TABLE = 2048  # the points at which the slope of a costly function is worked out
 
@@ -34,7 +34,9 @@ class Map(Op):
         operands = inputs[1:] if name == "Where" else inputs
         dtype = operands[0].dtype
         require(all(each.dtype == dtype for each in operands), f"the operands' types differ: {list(operands)}")
-        if name in primitives.BITWISE or name in primitives.INTEGER_ONLY:
+        if dtype == DOUBLE:
+            require(name in primitives.ON_DOUBLES, "it is not defined for float64")
+        elif name in primitives.BITWISE or name in primitives.INTEGER_ONLY:
             require(dtype.kind in ("iub" if name in primitives.BITWISE else "iu"), f"it is not defined for {dtype}")
         elif name in primitives.FLOAT_ONLY or name in formula.FORMULAS or dtype.kind == "f":
             require_float(*operands)

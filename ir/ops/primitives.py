@@ -57,6 +57,7 @@ INTEGER_ONLY: dict[str, Primitive] = {
     "ShiftRight": np.right_shift,
 }
 PRIMITIVES = ARITHMETIC | FLOAT_ONLY | COMPARISONS | BITWISE | INTEGER_ONLY | {"Where": _select}
+ON_DOUBLES = (*ARITHMETIC, *COMPARISONS, "Where", "Sqrt", "Floor", "Round", "Remainder")  # the last is C's fmod
 
 
 def arity(function: str) -> int:

@@ -7,11 +7,11 @@ import numpy as np
 
 from ir.errors import require
 from ir.ops.base import Op
-from ir.tensors import CODE, FLOAT, INDEX, Array, TensorType
+from ir.tensors import CODE, DOUBLE, FLOAT, INDEX, Array, TensorType
 
 
 def is_number(x: TensorType) -> bool:
-    return x.dtype == FLOAT or x.dtype.kind in "iu"
+    return x.dtype in (FLOAT, DOUBLE) or x.dtype.kind in "iu"
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Reduce(Op):
     """sum, mean, product, max, min or peak (the largest magnitude) over one axis, which stays with size 1.
 
     To reduce several axes, reshape them into one. mean is for float32 and uint8, and gives float32; peak is for
-    float32. NaN never wins max, min or peak.
+    float32. A NaN makes max and min NaN, but never wins peak.
     """
 
     function: str
@@ -33,7 +33,7 @@ class Reduce(Op):
 
     def evaluate(self, x: Array) -> Array:
         wide = np.float64 if x.dtype == FLOAT else x.dtype
-        least, most = (-np.inf, np.inf) if x.dtype == FLOAT else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        least, most = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         match self.function:
             case "mean":
                 return x.sum(self.axis, np.float64, keepdims=True).astype(FLOAT) / np.float32(x.shape[self.axis])
@@ -42,9 +42,9 @@ class Reduce(Op):
             case "product":
                 return x.prod(self.axis, wide, keepdims=True).astype(x.dtype)
             case "max":
-                return np.fmax.reduce(x, self.axis, keepdims=True, initial=least)
+                return x.max(self.axis, keepdims=True, initial=least)
             case "min":
-                return np.fmin.reduce(x, self.axis, keepdims=True, initial=most)
+                return x.min(self.axis, keepdims=True, initial=most)
         return np.fmax.reduce(np.abs(x), self.axis, keepdims=True, initial=0)
 
     @property
@@ -82,7 +82,9 @@ class ArgReduce(Op):
         return TensorType(INDEX, x.with_axis(self.axis, 1).shape)
 
     def evaluate(self, x: Array) -> Array:
-        found = np.moveaxis(x == Reduce(self.function, self.axis).evaluate(x), self.axis, -1)
+        worst = -np.inf if self.function == "max" else np.inf
+        numbers = np.where(np.isnan(x), worst, x) if x.dtype.kind == "f" else x
+        found = np.moveaxis(x == Reduce(self.function, self.axis).evaluate(numbers), self.axis, -1)
         size = found.shape[-1]
         places = np.broadcast_to(np.arange(size, dtype=INDEX), found.shape)
         best = places.max(-1, where=found, initial=0) if self.last else places.min(-1, where=found, initial=size)

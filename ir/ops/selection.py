@@ -11,7 +11,7 @@ from ir.dims import Dim, highest, same, symbol
 from ir.errors import require
 from ir.ops.base import Op, numbers, require_float
 from ir.ops.reductions import is_number
-from ir.tensors import BOOL, FLOAT, INDEX, Array, TensorType
+from ir.tensors import BOOL, INDEX, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TopK(Op):
     def evaluate(self, x: Array) -> Array:
         (count,) = numbers((self.count,))
         require(count <= x.shape[-1], f"there are not {count} elements among {x.shape[-1]}")
-        keys = x if not self.largest else -x if x.dtype == FLOAT else ~x
+        keys = x if not self.largest else -x if x.dtype.kind == "f" else ~x
         return np.argsort(keys, kind="stable")[..., :count].astype(INDEX)
 
 

@@ -178,7 +178,7 @@ class Pool(Window):
 
 @dataclass(frozen=True)
 class MaxPool(Pool):
-    """Of uint8 or float32. NaN never wins."""
+    """Of uint8 or float32. A NaN makes its windows NaN."""
 
     def infer(self, x: TensorType) -> TensorType:
         return self.result(x)
@@ -187,7 +187,7 @@ class MaxPool(Pool):
         least = -np.inf if x.dtype == FLOAT else 0
         best = np.array(least, x.dtype)
         for tap in self.taps(x, least):
-            best = np.where(tap > best, tap, best)
+            best = np.where((tap > best) | np.isnan(tap), tap, best)
         return best
 
     def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:

@@ -3,9 +3,9 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Convolution, Expand, MaxPool, QConv
+from ir.ops import ELEMENTWISE, Convolution, Expand, Map, QConv
 from ir.ops.formula import Term, equal, formula, where
-from ir.tensors import FLOAT
+from ir.tensors import DOUBLE, FLOAT
 from passes.codegen.reshaping import fill_panel, nest_concats, pool_in_stripes
 from passes.codegen.stages import varying_axes
 
@@ -20,13 +20,17 @@ def with_plain_nans(graph: Graph) -> Graph:
     shown = set(graph.returned)  # the tensors whose bits reach the caller
     for node in reversed(graph.nodes):
         if node.output in shown:
-            shown.update(node.inputs if graph.types[node.output].dtype == "float64" else node.op.moved(node.inputs))
+            shown.update(node.op.moved(node.inputs))
 
     def settle_nans(builder: Builder, node: Node) -> str | None:
-        makes_nans = not node.op.is_move and not isinstance(node.op, MaxPool)
-        if node.output in shown and graph.types[node.output].dtype == FLOAT and makes_nans:
-            return builder.map("PlainNan", builder.emit(node.op, *node.inputs))
-        return None
+        dtype = graph.types[node.output].dtype
+        if node.output not in shown or node.op.is_move or dtype not in (FLOAT, DOUBLE):
+            return None
+        result = builder.emit(node.op, *node.inputs)
+        if dtype == FLOAT:
+            return builder.map("PlainNan", result)
+        is_number = builder.emit(Map("Equal"), result, result)
+        return builder.emit(Map("Where"), is_number, result, builder.constant(float("nan"), DOUBLE))
 
     return rewrite(graph, settle_nans)
 

@@ -138,6 +138,8 @@ class Stage:
     def _on_integers(self, node: Node) -> str:
         operands = list(map(self.value, node.inputs))
         source, target = self.step.type(node.inputs[-1]).dtype, self.step.type(node.output).dtype
+        if isinstance(node.op, Map) and source == np.float64:
+            return f"f64_{node.kind}({', '.join(operands)})"
         if isinstance(node.op, Map):
             return f"INT_{node.kind}({c_type(source)}, {', '.join(operands)})" + " & 1" * (source == BOOL)
         x = f"from_half({operands[0]})" if source == np.float16 else operands[0]

@@ -13,8 +13,6 @@ PENDING = {
     "loop_over_time": BOTH,
     "merged_decoder": BOTH,
     "bound_in_condition": BOTH,
-    "function_default": BOTH,
-    "inner_initializer": BOTH,
     # sizes.py
     "range_to_longest": BOTH,
     "resize_by_input": BOTH,
@@ -27,6 +25,4 @@ PENDING = {
     "float_size_arithmetic": BOTH,
     # exact_values.py
     "input_with_default": BOTH,
-    "nearest_tie": BOTH,
-    "through_double": BOTH,
 }

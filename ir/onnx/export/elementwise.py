@@ -10,7 +10,7 @@ from ir.onnx.export.writer import Operand, Writer, exporter
 from ir.ops import Cast, Dequantize, Map, Quantize
 from ir.ops.formula import FORMULAS, Term
 from ir.ops.primitives import ARITHMETIC, BITWISE, COMPARISONS
-from ir.tensors import BOOL, CODE, FLOAT, INDEX, Array
+from ir.tensors import BOOL, CODE, DOUBLE, FLOAT, INDEX, Array
 
 ZERO, ONE = np.float32(0), np.float32(1)
 SAME_NAME = {
@@ -59,7 +59,9 @@ SPELT_OUT: dict[str, Callable[..., str]] = {
 @exporter(Map)
 def elementwise(writer: Writer, op: Map, *inputs: str) -> str:
     dtype = writer.types[inputs[-1]].dtype
-    if dtype == FLOAT or (dtype == BOOL and op.function in BITWISE):
+    if dtype == DOUBLE and op.function == "Remainder":
+        return apply(writer, "Fmod", *inputs)
+    if dtype.kind == "f" or (dtype == BOOL and op.function in BITWISE):
         return apply(writer, op.function, *inputs)
     condition, operands = inputs[: op.function == "Where"], inputs[op.function == "Where" :]
     wide = dtype if dtype == np.uint64 and op.function not in ("Where", "Neg") else widened(dtype)
@@ -90,7 +92,7 @@ def apply(writer: Writer, function: str, *operands: Operand) -> str:
 
 def widened(dtype: np.dtype) -> np.dtype:
     """The type in which to compute, since ONNX Runtime has few kernels for the others."""
-    return dtype if dtype in (FLOAT, np.int32) else INDEX
+    return dtype if dtype in (FLOAT, DOUBLE, np.int32) else INDEX
 
 
 def as_type(writer: Writer, x: str, dtype: DTypeLike, wanted: DTypeLike) -> str:

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 
 from ir import ops
-from ir.onnx import logarithms
+from ir.onnx import doubles, logarithms
 from ir.onnx.dtypes import extremes
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
-from ir.tensors import FLOAT
+from ir.tensors import DOUBLE, FLOAT
 
 
 @importer("Erf", "HardSwish", "Mish", "Sigmoid", "Softplus", "Tanh")
 def plain(site: Site, x: Value) -> Value:
-    return x.map(site.operator)
+    return doubles.function_of(x, site.operator) if x.dtype == DOUBLE else x.map(site.operator)
 
 
 @importer("Relu")
 def relu(site: Site, x: Value) -> Value:
-    return x.map("Relu") if x.dtype == FLOAT else x.maximum(0)
+    return x.map("Relu") if x.dtype == FLOAT else x.like(0).maximum(x)
 
 
 @importer("Clip")
@@ -85,7 +85,7 @@ def flattening_softmax(site: Site, x: Value, *, axis: int = 1) -> Value:
 
 @importer("Log")
 def logarithm(site: Site, x: Value) -> Value:
-    return logarithms.logarithm(x)
+    return doubles.function_of(x, "Log") if x.dtype == DOUBLE else logarithms.logarithm(x)
 
 
 def _hardmax(site: Site, x: Value) -> Value:

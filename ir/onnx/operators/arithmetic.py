@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ir.onnx import doubles
 from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
-from ir.tensors import FLOAT, INDEX
+from ir.tensors import DOUBLE, FLOAT, INDEX
 
 _TRIGONOMETRIC = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
 _UNARY = ("Abs", "Ceil", "Exp", "Floor", "Neg", "Not", "Round", "Sqrt", *_TRIGONOMETRIC)
@@ -20,6 +21,8 @@ _RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus"}
 
 @importer(*_UNARY, "BitwiseNot", "Expm1", "Log1p")
 def unary(site: Site, x: Value) -> Value:
+    if x.dtype == DOUBLE:
+        return doubles.function_of(x, site.operator)
     return x.map(_RENAMED.get(site.operator, site.operator.removeprefix("Bitwise")))
 
 
@@ -49,7 +52,7 @@ def extreme(site: Site, first: Value, *others: Value) -> Value:
         """The core operators pass a NaN only if it is second."""
         a, b = (a, b) if b.constant is None else (b, a)
         result = a.map(site.operator, b)
-        is_sound = a.dtype != FLOAT or (a.constant is not None and not np.isnan(a.constant).any())
+        is_sound = a.dtype.kind != "f" or (a.constant is not None and not np.isnan(a.constant).any())
         return result if is_sound else where(a.equals(a), result, a)
 
     return reduce(pair, others, first)
@@ -62,7 +65,9 @@ def reciprocal(site: Site, x: Value) -> Value:
 
 @importer("Sign")
 def sign(site: Site, x: Value) -> Value:
-    return x.map("Sign") if x.dtype == FLOAT else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+    if x.dtype == FLOAT:
+        return x.map("Sign")
+    return where(x > 0, x.like(1), x if x.dtype.kind == "u" else where(x < 0, -1, x))
 
 
 @importer("Pow")
@@ -71,11 +76,13 @@ def power(site: Site, x: Value, y: Value) -> Value:
         exponent, base = y.constant.item(), x.with_rank(max(x.rank, y.rank))
         if exponent in (1, 2, 3, 4):
             return reduce(Value.__mul__, [base] * int(exponent))
-        if x.dtype == FLOAT and exponent in (0.5, -0.5, -1):
+        if x.dtype.kind == "f" and exponent in (0.5, -0.5, -1):
             root = base if exponent == -1 else base.map("Sqrt")
             return root if exponent > 0 else 1 / root
-    if FLOAT in (x.dtype, y.dtype):
-        return x.cast(FLOAT).map("Pow", y.cast(FLOAT)).cast(x.dtype)
+    if x.dtype == FLOAT:
+        return x.map("Pow", y.cast(FLOAT))
+    if x.dtype == DOUBLE or y.dtype.kind == "f":  # float32 would miss whole results, such as 31 ** 5.0
+        return doubles.power(x.cast(DOUBLE), y.cast(DOUBLE)).cast(x.dtype)
     result, square = x.like(1), x
     for bit in range(6):  # a higher power overflows, unless the base is -1, 0 or 1
         result, square = where((y & 1 << bit).equals(0), result, result * square), square * square
@@ -126,7 +133,10 @@ def cast_like(site: Site, x: Value, target: Value, *, saturate: int = 1, round_m
 def _convert(site: Site, x: Value, dtype: np.dtype[Any]) -> Value:
     if dtype not in SUPPORTED:
         raise site.error(f"tensors of {dtype} are not supported")
-    return x.cast(dtype)
+    if dtype.kind in "iu" and doubles.lacks_digits(x):
+        cause = f"{x.name!r} decides integers, but comes from an operator that is not computed in float64"
+        raise site.error(cause, "Export that operator in float32, or compute its result outside the model.")
+    return doubles.narrowed(x) if (x.dtype, dtype) == (DOUBLE, FLOAT) and x.constant is None else x.cast(dtype)
 
 
 @importer("BitCast")

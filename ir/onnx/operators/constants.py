@@ -46,7 +46,7 @@ def arange(site: Site, start: Value, limit: Value, delta: Value, *, stash_type: 
     step = site.constant(delta, "the step").item()
     if start.constant is not None and limit.constant is not None:
         count = math.ceil((limit.constant.item() - start.constant.item()) / step)
-    elif start.dtype == FLOAT:
+    elif start.dtype.kind == "f":
         [count] = site.dims((((limit - start) / abs(step)) * math.copysign(1, step)).map("Ceil"), "the count")
     else:
         count = ceil_div(site.dims(limit - start if step > 0 else start - limit, "the count")[0], abs(step))

@@ -8,7 +8,7 @@ from ir.errors import require
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, where
-from ir.tensors import FLOAT, INDEX
+from ir.tensors import INDEX
 
 _COMBINATIONS = {"none": "Replace", "add": "Add", "mul": "Mul", "max": "Max", "min": "Min", "mean": "Add"}
 _ON_BOOLEANS = {"Add": "Max", "Mul": "Min"}
@@ -102,8 +102,8 @@ def _scatter(site: Site, x: Value, axis: int, indices: Value, updates: Value, re
         return x.cast(np.uint8).apply(op, indices, updates.cast(np.uint8)).cast(bool)
     if reduction != "mean":
         return x.apply(ops.Scatter(axis, function), indices, updates)
-    wide = FLOAT if x.dtype == FLOAT else INDEX
+    wide = x.dtype if x.dtype.kind == "f" else INDEX
     totals, one = _scatter(site, x.cast(wide), axis, indices, updates.cast(wide), "add"), site.value(1, wide)
     counts = _scatter(site, one.expand(*x.shape), axis, indices, one.expand(*updates.shape), "add")
-    rounds_down = 0 if wide == FLOAT else (totals.map("Remainder", counts) < 0).cast(wide)
+    rounds_down = 0 if wide.kind == "f" else (totals.map("Remainder", counts) < 0).cast(wide)
     return (totals / counts - rounds_down).cast(x.dtype)

@@ -38,7 +38,7 @@ def gemm(
 
 
 def _scaled(x: Value, factor: float) -> Value:
-    return x if factor == 1 else (x.cast("float32") * factor).cast(x.dtype)
+    return x if factor == 1 else (x.cast("float32" if x.dtype.kind == "f" else "float64") * factor).cast(x.dtype)
 
 
 @dataclass(frozen=True)

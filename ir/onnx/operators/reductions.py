@@ -7,10 +7,11 @@ import numpy as np
 
 from ir import ops
 from ir.dims import product
+from ir.onnx import doubles
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, stack, where
-from ir.tensors import FLOAT
+from ir.tensors import DOUBLE, FLOAT, INDEX
 
 
 def reduced(x: Value, function: str, axes: Sequence[int]) -> Value:
@@ -18,7 +19,8 @@ def reduced(x: Value, function: str, axes: Sequence[int]) -> Value:
     if x.dtype == bool:
         return reduced(x.cast(np.uint8), function, axes).cast(bool)
     if function == "mean" and x.dtype != FLOAT:
-        return reduced(x, "sum", axes) / product(x.shape[axis] for axis in axes)
+        wide = x.cast(INDEX) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x  # the sum may not fit
+        return (reduced(wide, "sum", axes) / product(x.shape[axis] for axis in axes)).cast(x.dtype)
     if x.rank == 4 and list(axes) == [2, 3]:  # over a picture, which lies channels last
         return reduced(x.move_axis(1, -1), function, [1, 2]).move_axis(-1, 1)
     for stop in reversed([axis + 1 for axis in axes if axis + 1 not in axes]):
@@ -27,10 +29,24 @@ def reduced(x: Value, function: str, axes: Sequence[int]) -> Value:
     return x
 
 
+def _real(x: Value) -> Value:
+    """Integers become float64, which holds what float32 would round."""
+    return x if x.dtype == FLOAT else x.cast(DOUBLE)
+
+
+def _function(name: str, x: Value) -> Value:
+    return x.map(name) if x.dtype == FLOAT else doubles.function_of(x, name)
+
+
+def _norm(x: Value, axes: Sequence[int]) -> Value:
+    real = _real(x)
+    return reduced(real * real, "sum", axes).map("Sqrt")
+
+
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    peak = reduced(x := x.cast(FLOAT), "max", axes)
+    peak = reduced(x := _real(x), "max", axes)
     shift = where(abs(peak) < math.inf, peak, 0)
-    return reduced((x - shift).map("Exp"), "sum", axes).map("Log") + shift
+    return _function("Log", reduced(_function("Exp", x - shift), "sum", axes)) + shift
 
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
@@ -40,9 +56,9 @@ _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
     "ReduceMax": lambda x, axes: reduced(x, "max", axes),
     "ReduceMin": lambda x, axes: reduced(x, "min", axes),
     "ReduceL1": lambda x, axes: reduced(abs(x), "sum", axes),
-    "ReduceL2": lambda x, axes: reduced(x * x, "sum", axes).cast(FLOAT).map("Sqrt"),
+    "ReduceL2": _norm,
     "ReduceSumSquare": lambda x, axes: reduced(x * x, "sum", axes),
-    "ReduceLogSum": lambda x, axes: reduced(x, "sum", axes).cast(FLOAT).map("Log"),
+    "ReduceLogSum": lambda x, axes: _function("Log", reduced(_real(x), "sum", axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 

@@ -54,7 +54,8 @@ def merged(axes: Sequence[Axis]) -> list[Axis]:
 
 def number_type(kind: TensorType) -> str:
     """See kernels/numbers.h."""
-    return f"NUMBER_TYPE('{kind.dtype.kind}', {kind.dtype.itemsize})"
+    letter = "d" if kind.dtype == "float64" else kind.dtype.kind
+    return f"NUMBER_TYPE('{letter}', {kind.dtype.itemsize})"
 
 
 def instantiate(step: Step, typedef: str, header: str, *arguments: object) -> Code:

@@ -10,12 +10,14 @@ F = np.float32
 
 
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
-@pytest.mark.parametrize("transform", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize(
+    "transform", ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"]
+)
 def test_nearest_resize_at_ties(transform, rounding):
     for before, after in [(14, 19), (14, 1), (7, 18), (6, 26), (26, 22), (10, 4), (224, 299), (13, 26), (2, 23)]:
         inputs = [np.arange(before, dtype=F), None, None, np.array([after])]
         options = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
-        assert_matches(*one_node("Resize", inputs, constants=[3], **options), tolerance=0)
+        assert_matches(*one_node("Resize", inputs, 19, constants=[3], **options), tolerance=0)
 
 
 @pytest.mark.parametrize("mask", [normal(2, 1), np.ones((2, 1), bool)])
@@ -61,3 +63,10 @@ def test_quantized_softmax_takes_the_last_axis_by_default(opset):
 def test_sampling_outside_a_picture_with_an_infinite_edge(mode):
     inputs = [F([[[[np.inf, 1], [2, -np.inf]]]]), F([[[[-5, -5], [5, 5], [-5, 0]]]])]
     assert_matches(*one_node("GridSample", inputs, 20, mode=mode))
+
+
+@pytest.mark.parametrize("step", ["ReduceMax(x)", "ReduceMin(x)", "GlobalMaxPool(x)", "MaxPool<kernel_shape = [2]>(x)"])
+def test_an_extreme_of_nans_is_nan(step):
+    model = parse(f"(float[1, 1, 2] x) => (float[1, 1, 1] y) {{ peak = {step} y = Relu(peak) }}")
+    for x in ([np.nan, np.nan], [np.nan, 1], [1, np.nan]):
+        assert_matches(model, {"x": F([[x]])}, expected=[F([[[np.nan]]])])

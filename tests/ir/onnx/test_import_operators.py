@@ -259,8 +259,10 @@ def test_scales_may_be_a_quotient_of_shapes():
 
 @pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("double", np.float64)])
 def test_other_floats_are_cast_at_the_edges(name, dtype):
-    text = f"({name}[2, 4] x) => ({name}[2, 3] y) {{ p = MatMul(x, w) y = Tanh(p) }}"
-    graph = assert_matches(parse(text, w=normal(4, 3).astype(dtype)), {"x": normal(2, 4).astype(dtype)}, tolerance=2e-3)
+    text = f"({name}[2, 16] x) => ({name}[2, 3] y) {{ p = MatMul(x, w) y = Tanh(p) }}"
+    graph = assert_matches(
+        parse(text, w=normal(16, 3).astype(dtype)), {"x": normal(2, 16).astype(dtype)}, tolerance=2e-3
+    )
     assert kinds(graph) == ["Cast", "Conv", "Tanh", "Cast"]
 
 
