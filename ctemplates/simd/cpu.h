@@ -6,6 +6,7 @@
 
 /* What a target may need, by the target's name. Every CPU of its family runs the others. */
 enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512_VNNI = 4, CPU_NEON_DOT = 8 };
+enum { CPU_WASM_AVX2 = 1, CPU_WASM_VNNI = 2, CPU_WASM_DOT = 4 };
 
 #ifdef __APPLE__
 /* Declared here, since <sys/sysctl.h> does not compile as strict C11. */
@@ -79,7 +80,34 @@ enum { STANDARD_FLOATS = 0, FLOAT_CONTROL = 0x7FFFFFF };
 #define SPIN_HINT() __asm__ volatile("isb")
 
 #else
+#ifdef __wasm_relaxed_simd__
+#include <wasm_simd128.h>
+
+/* How this engine computes the relaxed instructions. The operands are volatile, or the compiler would answer for it. */
+INLINE unsigned cpu_features(void)
+{
+    /* (1 + e)^2 - (1 + 2e) is e^2 if the square is not rounded first, and otherwise 0. */
+    volatile float near_one = 1 + 0x1p-13f, rounded_square = 1 + 0x1p-12f;
+    const v128_t factor = wasm_f32x4_splat(near_one), term = wasm_f32x4_splat(-rounded_square);
+    if (wasm_f32x4_extract_lane(wasm_f32x4_relaxed_madd(factor, factor, term), 0) != 0x1p-26f)
+        return 0;
+
+    /* The second operand's top bit may count as 128 or as -128, and a pair's sum may be kept to 16 bits. */
+    volatile int8_t least = -128, most = 127, all_ones = -1;
+    const v128_t low = wasm_i8x16_splat(least), high = wasm_i8x16_splat(most), ones = wasm_i8x16_splat(all_ones);
+    const v128_t zero = wasm_i32x4_splat(0);
+    unsigned features = 0;
+    if (wasm_i16x8_extract_lane(wasm_i16x8_relaxed_dot_i8x16_i7x16(high, low), 0) == 2 * 127 * 128)
+        features |= CPU_WASM_AVX2;
+    if (wasm_i32x4_extract_lane(wasm_i32x4_relaxed_dot_i8x16_i7x16_add(high, ones, zero), 0) == 4 * 127 * 255)
+        features |= CPU_WASM_VNNI;
+    if (wasm_i32x4_extract_lane(wasm_i32x4_relaxed_dot_i8x16_i7x16_add(low, low, zero), 0) == 4 * 128 * 128)
+        features |= CPU_WASM_DOT;
+    return features;
+}
+#else
 INLINE unsigned cpu_features(void) { return 0; }
+#endif
 
 typedef uint32_t float_mode;
 #if defined(__arm__) && defined(__ARM_FP)

@@ -30,6 +30,7 @@ class Target:
 
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
+_RELAXED = ("-msimd128", "-mrelaxed-simd")
 DOT_PRODUCTS = "-march=armv8.2-a+dotprod"
 # The cycles of avx2 are measured. Those of the VNNI and Arm targets are llvm-mca's (benchmarks/inner_loops.py),
 # and the rest come from counting instructions.
@@ -43,6 +44,12 @@ _BEST_FIRST = [
            code_cycles=2.0, int16_cycles=10.0, float_cycles=2.0),
     Target("neon", (), "aarch64", signed=True, registers=32,
            code_cycles=8.0, widen_cycles=6.0, int16_cycles=9.3, float_cycles=4.0),
+    Target("wasm-vnni", _RELAXED, "wasm32", "CPU_WASM_VNNI", narrow=False,
+           code_cycles=2.4, int16_cycles=3.0, float_cycles=2.4),
+    Target("wasm-dot", _RELAXED, "wasm32", "CPU_WASM_DOT", narrow=False, signed=True,
+           code_cycles=2.4, int16_cycles=6.0, float_cycles=2.4),
+    Target("wasm-avx2", _RELAXED, "wasm32", "CPU_WASM_AVX2",
+           code_cycles=3.0, widen_cycles=4.0, int16_cycles=3.0, float_cycles=2.4),
     Target("wasm", ("-msimd128",), "wasm32", code_cycles=8.0, widen_cycles=4.0, int16_cycles=3.0, float_cycles=50.0),
     Target("generic", (), None, code_cycles=8.0, widen_cycles=8.0, int16_cycles=24.0, float_cycles=50.0),
 ]  # fmt: skip
