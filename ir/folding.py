@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ir.dims import Dim, Expr, highest, maximum, minimum, product, tight_bounds, truncated_div
-from ir.ops import Op, Reduce
+from ir.dims import Dim, highest, maximum, minimum, product, tight_bounds, truncated_div
+from ir.ops import Control, Op, Reduce
 from ir.tensors import BOOL, INDEX, Array, TensorType
 
 FREE_GROWTH = 1 << 22  # bytes by which a folded result may exceed its operands; a larger one is left to the run
@@ -18,7 +18,7 @@ def is_worth_folding(result: TensorType, operand_bytes: int) -> bool:
 
 
 def constant_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | None:
-    if not is_worth_folding(result, sum(array.nbytes for array in inputs)) or _is_symbolic(op):
+    if not is_worth_folding(result, sum(array.nbytes for array in inputs)) or op.dimensions or isinstance(op, Control):
         return None
     with np.errstate(all="ignore"):
         return op.evaluate(*inputs)
@@ -33,7 +33,7 @@ def symbolic_result(op: Op, result: TensorType, inputs: list[Array]) -> Array | 
     if result.dtype not in (INDEX, BOOL) or not could_be_sizes(result):
         return None
     if op.is_move:
-        if _is_symbolic(op) or any(x.dtype == object and not op.moves(index) for index, x in enumerate(inputs)):
+        if op.dimensions or any(x.dtype == object and not op.moves(index) for index, x in enumerate(inputs)):
             return None
         return np.asarray(op.evaluate(*(x.astype(object) if op.moves(i) else x for i, x in enumerate(inputs))), object)
     if isinstance(op, Reduce) and op.function in ("sum", "product"):
@@ -46,11 +46,6 @@ def mapped(function: Callable[..., Any], *arrays: Any) -> Array | None:
     """A Python function of each element, with broadcasting; None if it gives None for any."""
     values = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
     return None if any(each is None for each in values.flat) else values
-
-
-def _is_symbolic(op: Op) -> bool:
-    values = (value if isinstance(value, tuple) else (value,) for value in op.attributes.values())
-    return any(isinstance(each, Expr) for value in values for each in value)
 
 
 def _less(a: Dim, b: Dim) -> bool | None:

@@ -17,12 +17,13 @@ typedef struct {
     const step *current;
     size_t parts;
     int fault;
+    size_t next_step;
 } walk;
 
 static void run_part(void *argument, size_t part)
 {
     walk *at = argument;
-    const worker self = {part, at->parts, at->scratch + part * at->scratch_bytes, &at->fault};
+    const worker self = {part, at->parts, at->scratch + part * at->scratch_bytes, &at->fault, &at->next_step};
     /* Any library in the process may have made this thread flush tiny numbers to zero, or round another way. */
     const float_mode before = enter_standard_floats();
     at->current->run(&at->memory, &self);
@@ -94,11 +95,14 @@ const octavo_error *KERNEL(engine_run)(const octavo_model *model, const void *co
     walk at = {.memory = {model->weights, model->prepared, arena, inputs, outputs, sizes},
                .scratch = arena + chosen->arena_bytes,
                .scratch_bytes = chosen->scratch_bytes};
-    for (size_t i = 0; i < chosen->schedule->step_count; i++) {
+    for (size_t i = 0; context->clock && i < chosen->schedule->step_count; i++)
+        context->step_times[i] = 0;
+    while (at.next_step < chosen->schedule->step_count) {
+        const size_t i = at.next_step++;
         const int64_t start = context->clock ? context->clock() : 0;
         run_step(&at, &chosen->schedule->steps[i], context->threads);
         if (context->clock)
-            context->step_times[i] = context->clock() - start;
+            context->step_times[i] += context->clock() - start;
         if (at.fault) {
             const step_fault *fault = chosen->faults;
             while (fault->step != i && fault->step != SIZE_MAX)

@@ -30,6 +30,7 @@ typedef struct {
     size_t part, parts;
     uint8_t *scratch; /* this part's own, aligned to 64 bytes */
     int *fault;       /* shared by the parts; the run stops after a step that sets it */
+    size_t *next_step; /* a step that is not shared may change it, to jump */
 } worker;
 
 typedef struct {

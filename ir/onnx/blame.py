@@ -34,4 +34,4 @@ def blaming(place: str, ours: bool = True) -> Iterator[None]:
         if not ours:
             raise
         cause = f"its inputs or attributes are not valid ({type(error).__name__}: {error})"
-        raise UserError(cause, place=place, cure=DAMAGED) from error
+        raise MismatchError(cause, place=place, cure=DAMAGED) from error

@@ -15,6 +15,7 @@ import onnx_graphsurgeon as gs
 from ir import limits
 from ir.errors import require
 from ir.onnx.blame import blaming
+from ir.onnx.choices import Either, decided, on_both_sides, settled
 from ir.onnx.dtypes import computed_as
 from ir.onnx.reading import tensor_value
 from ir.onnx.values import Emitter, Value, check_size
@@ -35,6 +36,7 @@ class Scope:
     returned: frozenset[str] = frozenset()  # the names of its outputs
     depth: int = 0
     active: Value | None = None  # whether it takes effect, if only the run can tell
+    assumed: dict[str, bool] = field(default_factory=dict)  # which way the conditions around it went, by name
     caller: gs.Node | None = None  # in a function body: the model's node, whose name all that is made here takes
     arguments: Mapping[str, Any] = field(default_factory=dict)  # in a function body: the call's attributes
 
@@ -50,11 +52,16 @@ class Scope:
         inner = replace(self, tensors=self.tensors.new_child(given), returned=returned, depth=self.depth + 1)
         self.emitter.visits.add(len(graph.nodes))
         for node in graph.nodes:
-            inner._define(self.translate(inner, node))
+            inner._define(inner._translate(node))
         with blaming(f"the outputs of graph {graph.name!r}"):
             outputs = [inner.find(tensor) for tensor in graph.outputs]
+            if not self.depth:  # the model's own
+                outputs = list(map(settled, outputs))
         self.begin(origin)
         return outputs
+
+    def assuming(self, outcomes: Mapping[str, bool]) -> Scope:
+        return replace(self, assumed={**self.assumed, **outcomes})
 
     def attributes(self, node: gs.Node) -> dict[str, Any]:
         """With tensors as arrays, and references to a function's attributes resolved."""
@@ -70,6 +77,22 @@ class Scope:
         self.emitter.folded.most += limits.FOLDED_BYTES_PER_STORED_BYTE * array.nbytes
         return Value(self.emitter, self.emitter.constant(array, computed_as(array.dtype)))
 
+    def _translate(self, node: gs.Node) -> dict[str, Result]:
+        """A node that reads an Either is imported for each of its sides."""
+        found = (decided(self.tensors.get(tensor.name), self.assumed) for tensor in node.inputs)
+        if not (either := next((each for each in found if isinstance(each, Either)), None)):
+            return self.translate(self, node)
+        names: list[str] = []
+
+        def side(holds: bool) -> list[Result]:
+            results = self.assuming({either.condition.name: holds})._translate(node)
+            names[:] = results
+            return list(results.values())
+
+        with blaming(self.place(node)):
+            joined = on_both_sides(either.condition, side, self.assumed)
+        return dict(zip(names, joined))
+
     def _define(self, results: dict[str, Result]) -> None:
         if self.caller is None:
             values = {name: each for name, each in results.items() if isinstance(each, Value)}
@@ -82,7 +105,7 @@ class Scope:
     def find(self, tensor: gs.Tensor) -> Result:
         if not isinstance(tensor, gs.Constant):
             require(not tensor.name or tensor.name in self.tensors, f"it reads {tensor.name!r}, which nothing computes")
-            return self.tensors.get(tensor.name)
+            return decided(self.tensors.get(tensor.name), self.assumed)
         if id(tensor) not in self.stored:
             self.begin(tensor.name)
             value = self.store(_array(tensor))

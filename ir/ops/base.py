@@ -39,6 +39,12 @@ class Op:
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    @property
+    def dimensions(self) -> list[Expr]:
+        """The symbolic sizes among its attributes."""
+        values = (value if isinstance(value, tuple) else (value,) for value in self.attributes.values())
+        return [each for value in values for each in value if isinstance(each, Expr)]
+
     def macs(self, result: TensorType, *inputs: TensorType) -> Dim:
         """The multiply-adds of one run, for operators that carry weight."""
         return 0

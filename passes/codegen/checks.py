@@ -1,5 +1,7 @@
 """What the type rules took on trust about symbolic sizes, as steps that check it before any harm is done."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ir import Dim, Graph, Node
@@ -23,11 +25,18 @@ class Checker:
         self.step = step
         self.known: set[Symbol] = set()
         self.done: set[Check] = set()
-        for name in step.graph.inputs:
-            self.learn(name)
+        self.learn(*step.graph.inputs)
 
-    def learn(self, tensor: str) -> None:
-        self.known.update(symbols_in(self.step.type(tensor).shape))
+    def learn(self, *tensors: str) -> None:
+        self.known.update(symbols_in(dim for name in tensors for dim in self.step.type(name).shape))
+
+    @contextmanager
+    def forgetting(self, may_be_skipped: bool) -> Iterator[None]:
+        """A check in steps that a run may skip does not count for the steps after them."""
+        before = set(self.done)
+        yield
+        if may_be_skipped:
+            self.done = before
 
     def check(self, nodes: list[Node]) -> None:
         for node in nodes if self.known else []:

@@ -1,5 +1,6 @@
 """Which nodes run as one kernel. Fusing never changes a result, only where its intermediate values live."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,11 +48,11 @@ def is_vector(graph: Graph, node: Node) -> bool:
     return FLOAT in dtypes
 
 
-def fuse(graph: Graph) -> list[Group]:
-    """The groups, in an order in which they can run."""
+def fuse(graph: Graph, nodes: Sequence[Node]) -> list[Group]:
+    """The groups of some nodes that run together, in an order in which they can run."""
     turns: dict[Group, int] = {}
     owners: dict[str, Group] = {}
-    for turn, node in enumerate(graph.nodes):
+    for turn, node in enumerate(nodes):
         sources = sorted({owners[name]: None for name in node.inputs if name in owners}, key=turns.__getitem__)
         hosts = [
             group for group in sources if _accepts(graph, group, node) and (group is sources[-1] or not group.is_read)

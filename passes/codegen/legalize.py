@@ -3,7 +3,7 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Convolution, Expand, Map, QConv
+from ir.ops import ELEMENTWISE, Convolution, Expand, Map, QConv, Recorded
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import DOUBLE, FLOAT
 from passes.codegen.reshaping import fill_panel, nest_concats, pool_in_stripes
@@ -25,6 +25,8 @@ def with_plain_nans(graph: Graph) -> Graph:
     def settle_nans(builder: Builder, node: Node) -> str | None:
         dtype = graph.types[node.output].dtype
         if node.output not in shown or node.op.is_move or dtype not in (FLOAT, DOUBLE):
+            return None
+        if isinstance(node.op, Recorded):  # nothing may read one
             return None
         result = builder.emit(node.op, *node.inputs)
         if dtype == FLOAT:

@@ -1,11 +1,15 @@
 """From a graph to a Program: fuse, choose kernels, plan memory, write C."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ir import Graph, GraphError, Node
+from ir.guards import ALWAYS
 from ir.ops import Observe
+from ir.regions import Block, Loop, Region, blocks, regions
 from passes.codegen import emit, memory
 from passes.codegen.checks import Checker
+from passes.codegen.control import copy_bytes, guarded, repeated
 from passes.codegen.formulas import formulas_header
 from passes.codegen.fusion import Group, fuse
 from passes.codegen.legalize import legalize, with_plain_nans
@@ -20,18 +24,36 @@ def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
     """A build that only the compiler runs can leave the bits of its NaNs to the CPU."""
     graph = fold_scales(graph)
     graph = legalize(with_plain_nans(graph) if plain_nans else graph)
-    step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED))
-    # What depends only on the inputs' sizes is checked first: a view may be written before its Concat's turn.
-    checker = Checker(step)
-    for node in graph.nodes:
+    schedule, loops = regions(graph), list[range]()
+    step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED, blocks(schedule)))
+    _lower_regions(step, schedule, Checker(step), loops)
+    return _assemble(step, _deliver_outputs(step), loops)
+
+
+def _lower_regions(step: Step, schedule: Sequence[Region], checker: Checker, loops: list[range]) -> None:
+    for region in schedule:
+        nodes = region.nodes if isinstance(region, Block) else [region.start]
+        step.group = Group(list(nodes[:1]))
+        with guarded(step, region.guard), checker.forgetting(region.guard != ALWAYS or isinstance(region, Loop)):
+            if isinstance(region, Block):
+                _lower_block(step, region, checker)
+            else:
+                with repeated(step, region, loops):
+                    checker.learn(*(node.output for node in region.carried))
+                    _lower_regions(step, region.body, checker, loops)
+                checker.learn(*(node.output for node in region.stacked))
+
+
+def _lower_block(step: Step, block: Block, checker: Checker) -> None:
+    # What depends only on sizes known so far is checked first: a view may be written before its Concat's turn.
+    for node in block.nodes:
         step.group = Group([node])
         checker.check([node])
-    for group in fuse(graph):
+    for group in fuse(step.graph, block.nodes):
         step.group = group
         checker.check(group.members)
         _lower_group(step)
         checker.learn(group.head.output)
-    return _assemble(step, _deliver_outputs(step))
 
 
 def _lower_group(step: Step) -> None:
@@ -56,12 +78,11 @@ def _deliver_outputs(step: Step) -> dict[str, int]:
             direct[root] = index
         else:
             step.group = Group([graph.producer(name) or Node(Observe(), (name,), name, name)])
-            size, target = kind.size * kind.dtype.itemsize, Address("output", str(index))
-            step.call("deliver", file="elementwise", work=size // 16, source=step.at(name), target=target, bytes=size)
+            copy_bytes(step, step.at(name), Address("output", str(index)), kind.size * kind.dtype.itemsize)
     return direct
 
 
-def _assemble(step: Step, direct: dict[str, int]) -> Program:
+def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Program:
     graph = step.graph
     bases = {("tensor", name): f"(uint8_t *)f->inputs[{index}]" for index, name in enumerate(graph.inputs)}
     bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
@@ -71,7 +92,7 @@ def _assemble(step: Step, direct: dict[str, int]) -> Program:
     mentioned = ([(each.region, each.buffer) for each in emit.addresses(call.arguments)] for call in step.calls)
     touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]
     donors = {("tensor", name): [("tensor", x) for x in names] for name, names in step.overwritable.items()}
-    offsets, arena_bytes = memory.plan(touched, sizes, donors)
+    offsets, arena_bytes = memory.plan(memory.through_loops(touched, loops), sizes, donors)
     bases |= {key: f"f->arena + {offset}" for key, offset in offsets.items()}
     return Program(
         schedule=emit.ScheduleWriter(graph.symbols, bases).source(step),

@@ -34,6 +34,17 @@ def plan(
     return {buffer: offsets[owner] for buffer, owner in owners.items()}, total
 
 
+def through_loops(touched: Sequence[list[Buffer]], loops: Sequence[range]) -> list[list[Buffer]]:
+    """A buffer that steps both inside and outside a loop touch must last through all its iterations."""
+    result = [list(buffers) for buffers in touched]
+    for loop in loops:
+        outside = {buffer for index, buffers in enumerate(touched) if index not in loop for buffer in buffers}
+        lasting = dict.fromkeys(buffer for index in loop for buffer in touched[index] if buffer in outside)
+        result[loop.start - 1] += lasting
+        result[loop.stop - 1] += lasting
+    return result
+
+
 def _first_fit(
     order: list[Buffer], lives: Mapping[Buffer, range], sizes: Mapping[Buffer, int]
 ) -> tuple[dict[Buffer, int], int]:

@@ -1,11 +1,12 @@
 """Which tensors need no memory of their own, because they can lie inside another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ir import Dim, Graph, Node
 from ir.dims import product, symbols_in
 from ir.ops import Concat, Observe, Reshape, Slice
+from ir.regions import Block
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,14 @@ class Views:
     """Reshapes are always views. Slices, and the inputs of a Concat, are views if they are one dense block, or if
     they are a range of channels and every node that touches them can follow a stride."""
 
-    def __init__(self, graph: Graph, is_strided: Callable[[Node], bool]) -> None:
+    def __init__(self, graph: Graph, is_strided: Callable[[Node], bool], blocks: Iterable[Block]) -> None:
         self.graph = graph
         self.free: set[str] = set()  # the results that take no step to compute
         self.joined: dict[str, tuple[str, int]] = {}  # a tensor, and the Concat and position that it is computed into
         self._parents: dict[str, Place] = {}
         self._places: dict[str, Place] = {}
         self._is_strided = is_strided
+        self._blocks = {node.output: index for index, block in enumerate(blocks) for node in block.nodes}
         self._early = set(symbols_in(dim for name in graph.inputs for dim in graph.types[name].shape))
         self._tolerant: set[str] = set()  # all readers can follow a stride
         for node in reversed(graph.nodes):
@@ -83,7 +85,8 @@ class Views:
             owner = name
             while block and (view := self.graph.producer(owner)) and isinstance(view.op, Reshape):
                 owner = view.inputs[0]
-            producer = self.graph.producer(owner)
+            # What runs at another time, or more often, keeps its own memory.
+            producer = self.graph.producer(owner) if self._blocks.get(owner) == self._blocks[node.output] else None
             if producer and owner not in self._parents and self._may_move(producer, block, op.axis == kind.rank - 1):
                 offset = start * product(kind.shape[op.axis + 1 :])
                 self._parents[owner] = Place(node.output, offset, None if block else kind.channels)

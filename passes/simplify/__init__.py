@@ -3,6 +3,7 @@
 from passes.simplify.activations import RecognizeActivations
 from passes.simplify.arithmetic import FoldArithmetic
 from passes.simplify.attention import RecognizeAttention
+from passes.simplify.branches import ShareWeights
 from passes.simplify.identities import RemoveIdentities
 from passes.simplify.layout import ChooseLayouts
 from passes.simplify.norms import RecognizeNorms
@@ -20,4 +21,5 @@ SIMPLIFICATIONS = (
     FoldArithmetic,
     TrimWork,
     TakeShortcuts,
+    ShareWeights,
 )

@@ -10,9 +10,8 @@ PENDING = {
     "seldom_chosen": ("int8",),
     # other_domains.py
     # control_flow.py
-    "loop_over_time": BOTH,
-    "merged_decoder": BOTH,
-    "bound_in_condition": BOTH,
+    "loop_over_time": ("int8",),
+    "bound_in_condition": ("int8",),
     # sizes.py
     "range_to_longest": BOTH,
     "resize_by_input": BOTH,

@@ -10,6 +10,7 @@ import onnx
 from ir.dims import Expr
 from ir.graph import Graph
 from ir.onnx.export import lock
+from ir.onnx.export.control import write_nodes
 from ir.onnx.export.writer import CUSTOM_DOMAIN, Writer, element_type
 from ir.tensors import Array, TensorType
 
@@ -41,6 +42,8 @@ def save_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 def _without_data(graph: Graph) -> tuple[onnx.ModelProto, dict[str, Array]]:
     writer = Writer(graph)
+    write_nodes(writer, graph)
+    writer.finish(graph.outputs)
     inputs = [_value_info(name, graph.types[name]) for name in graph.inputs]
     outputs = [_value_info(public, graph.types[name]) for public, name in graph.outputs.items()]
     opsets = [onnx.helper.make_opsetid("", OPSET)]

@@ -67,6 +67,14 @@ OPERATORS = {
     "NonZero": Stored(ops.NonZero, {}),
     "NonMaxSuppression": Stored(ops.NonMaxSuppression, _fields("count")),
     "Trim": Stored(ops.Trim, _fields("name")),
+    # Branches and loops
+    "Select": Stored(ops.Select, _fields("shape")),
+    "Iteration": Stored(ops.Iteration, _fields("loop")),
+    "Carried": Stored(ops.Carried, _fields("slot", "shape")),
+    "Repeat": Stored(ops.Repeat, _fields("carried")),
+    "Final": Stored(ops.Final, _fields("shape")),
+    "Stacked": Stored(ops.Stacked, _fields("length", "counted")),
+    "Recorded": Stored(ops.Recorded, _fields("shape")),
 }
 
 FUNCTIONS = _fields(

@@ -1,7 +1,7 @@
 """Collecting the ONNX nodes and initializers that stand for a graph."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
@@ -60,9 +60,8 @@ class Writer:
             for axis, dim in enumerate(graph.types[name].shape):
                 self._homes.setdefault(as_symbol(dim), (name, axis))
 
-        for node in graph.nodes:
-            self._write(node)
-        for public, name in graph.outputs.items():
+    def finish(self, outputs: Mapping[str, str]) -> None:
+        for public, name in outputs.items():
             if (source := self._operand(name)) != public:
                 self.nodes.append(onnx.helper.make_node("Identity", [source], [public]))
 
@@ -116,12 +115,20 @@ class Writer:
         """The nodes written meanwhile go into a body with this many inputs. Its outputs are for the caller to add."""
         names, outer, made = [self._fresh(self._origin) for _ in range(inputs)], self.nodes, dict(self._made)
         body = onnx.GraphProto(name=self._fresh(self._origin), input=[onnx.ValueInfoProto(name=x) for x in names])
-        self.nodes = []
+        self.nodes, known_as = [], dict(self._names)
         yield body, names
         body.node.extend(self.nodes)
-        self.nodes, self._made = outer, made
+        self.nodes, self._made, self._names = outer, made, known_as
 
-    def _write(self, node: Node) -> None:
+    def begin(self, origin: str) -> None:
+        """Name the node on whose behalf the next ones are written."""
+        self._origin = origin
+
+    def rename(self, tensors: Sequence[str], names: Sequence[str] = ()) -> None:
+        """From here to the end of the subgraph, these tensors go by other names; by default, by fresh ones."""
+        self._names |= zip(tensors, names or map(self._fresh, tensors))
+
+    def write(self, node: Node) -> None:
         self._origin, self._output, count = node.name, node.output, len(self.nodes)
         result = EXPORTERS.get(type(node.op), _custom)(self, node.op, *node.inputs)
         if (

@@ -45,9 +45,9 @@ def test_branches_may_differ_in_their_number_of_rows(condition, rows):
     assert_matches(branching("c", filled, "r = Relu(x)"), feeds(condition))
 
 
-def test_branches_of_other_shapes_are_refused():
-    with pytest.raises(UserError, match=r"only the run can tell whether a result is float32\[3, 4\] or"):
-        import_model(branching("c", "r = Relu(x)", "r = Transpose(x)"))
+def test_an_output_whose_rank_only_the_run_knows_is_refused():
+    with pytest.raises(UserError, match=r"only the run can tell whether it is float32\[3, 4\] or float32\[4\]"):
+        import_model(branching("c", "r = Relu(x)", "r = Gather(x, i)"))
 
 
 @pytest.mark.parametrize("bound", [-1.0, 9.0, 1e9])
