@@ -141,7 +141,7 @@ class Roller:
         index = enters.apply(ops.Iteration(self.name))
         carried = {slot: index.apply(ops.Carried(slot, self.shapes[slot]), x) for slot, x in self.tensors.items()}
         inner = replace(site, scope=replace(site.scope.assuming({}), active=site.scope.active or site.value(True)))
-        given = [carried.get(slot, []) for slot in range(len(self.initial))]
+        given: list[Any] = [carried.get(slot, []) for slot in range(len(self.initial))]
         again, *results = map(settled, self.body.iterate(inner, index, given))
         return Pass(index, again.reshape(), carried, results[: len(given)], results[len(given) :])
 

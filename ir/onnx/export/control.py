@@ -100,7 +100,7 @@ class RegionWriter:
         writer.begin(loop.start.name)
         taken = dict(zip([index, "", count, *carried], [counter, flag, *carried_kinds]))
         given = [flag, *carried_kinds, *(writer.types[node.inputs[1]] for node in loop.stacked)]
-        initial = [np.int64(0), *(node.inputs[1] for node in loop.carried)]
+        initial: list[Operand] = [np.int64(0), *(node.inputs[1] for node in loop.carried)]
         subgraph, results = _subgraph(writer, body, given, taken), [count, *carried, *stacked]
         enters = loop.start.inputs[0]
         writer.rename(results, writer.node_with_outputs(len(results), "Loop", "", enters, *initial, body=subgraph))

@@ -77,7 +77,7 @@ def quantized_graph():
 
 def test_every_core_operator_has_an_exporter():
     core = {kind for kind in Op.classes.values() if kind.__module__.startswith("ir.ops.") and hasattr(kind, "infer")}
-    assert core <= EXPORTERS.keys()
+    assert {op for op in core if not issubclass(op, ops.Control)} <= EXPORTERS.keys()  # a loop is written whole
 
 
 def test_onnx_node_cases_survive_simplifying_and_export():
