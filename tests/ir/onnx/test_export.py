@@ -13,7 +13,7 @@ from ir.dims import maximum, minimum
 from ir.onnx import import_model, read_model
 from ir.onnx.export import exporter, has_lock, lock, locked_graph, save_onnx, to_onnx
 from ir.onnx.export.writer import EXPORTERS
-from ir.ops import (
+from ir.ops import Control, (
     Accumulate,
     Attention,
     AveragePool,
@@ -77,7 +77,7 @@ def quantized_graph():
 
 def test_every_core_operator_has_an_exporter():
     core = {kind for kind in Op.classes.values() if kind.__module__.startswith("ir.ops.") and hasattr(kind, "infer")}
-    assert {op for op in core if not issubclass(op, ops.Control)} <= EXPORTERS.keys()  # a loop is written whole
+    assert {op for op in core if not issubclass(op, Control)} <= EXPORTERS.keys()  # a loop is written whole
 
 
 def test_onnx_node_cases_survive_simplifying_and_export():
