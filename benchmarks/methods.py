@@ -8,6 +8,7 @@ scored too, as photos from another source.
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,7 @@ from ir import Array, Graph
 from ir.onnx import import_model, read_model
 from passes import Config, Context
 from passes.bundle import load_graph
-from passes.calibration import Calibrate, FoldRanges, Instrument
-from passes.quantization import Guard, quantize
+from passes.driver.quantizing import Calibrate, FoldRanges, Guard, InsertScales, Instrument, QuantizeWeights
 from passes.simplify import SIMPLIFICATIONS, InferShapes
 from passes.support.parallel import in_parallel
 
@@ -57,14 +57,15 @@ def logits(graph: Graph, feeds: Sequence[Feed]) -> list[Array]:
 
 def calibrated(graph: Graph, samples: Sequence[Feed], method: str = "auto") -> Context:
     context = Context(Config(output=Path(), calibration={"method": method}), samples=samples)
-    Calibrate()(Instrument()(graph, context), context)
-    return context
+    return Calibrate()(*Instrument()(graph, context))[1]
 
 
 def quantized(graph: Graph, context: Context, method: str = "auto", **settings: str) -> Graph:
-    context.config = Config(output=Path(), calibration={"method": method}, quantization=settings)
-    ranged = FoldRanges()(graph, context)
-    return quantize(Guard()(ranged, context) if method == "auto" else ranged, context)
+    context = replace(context, config=Config(output=Path(), calibration={"method": method}, quantization=settings))
+    graph, context = FoldRanges()(graph, context)
+    if method == "auto":
+        graph, context = Guard()(graph, context)
+    return QuantizeWeights()(*InsertScales()(graph, context))[0]
 
 
 def column(bench: Workbench, photos: int) -> Iterator[tuple[str, float]]:

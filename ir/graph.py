@@ -1,8 +1,9 @@
 """The graph: nodes that each compute one named tensor. It never changes; `ir.builder` makes new ones."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import networkx as nx
 
@@ -29,6 +30,16 @@ class Node:
     @property
     def kind(self) -> str:
         return self.op.kind
+
+    @property
+    def operands(self) -> dict[str, str]:
+        """The inputs, under the names that the operator's `infer` gives them. Only for a fixed count of inputs."""
+        return dict(zip(_operand_names(type(self.op).infer), self.inputs, strict=True))
+
+
+@cache
+def _operand_names(infer: Callable[..., TensorType]) -> list[str]:
+    return list(inspect.signature(infer).parameters)[1:]
 
 
 @dataclass(frozen=True, eq=False)

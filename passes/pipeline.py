@@ -125,7 +125,7 @@ class _Terminal(logging.Handler):
 
 
 def _start_log(level: int) -> logging.Logger:
-    from passes.context import LOG
+    from passes.support.progress import LOG
 
     LOG.handlers, LOG.propagate = [_Terminal(level)], False
     LOG.setLevel(min(level, logging.INFO))  # the cache keeps the summary even if it is not shown

@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import runtime
 from ir import Graph
@@ -20,20 +19,7 @@ from passes.support import memory
 from passes.support.file_system import folder_for_libraries
 from runtime.manifest import MANIFEST, sealed_text
 
-if TYPE_CHECKING:
-    from passes.context import Context
-
 Lower = Callable[[Graph, Target], Program]
-
-
-@dataclass(frozen=True)
-class Codegen:
-    """Lower the graph to C for each target, and build the library."""
-
-    def __call__(self, graph: Graph, context: "Context") -> Graph:
-        config = context.config
-        write_bundle(graph, context.folder, context.toolchain, config.target, config.prefix, context.lower)
-        return graph
 
 
 def load_graph(

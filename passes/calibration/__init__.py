@@ -1,5 +1,5 @@
-"""From a float graph and samples to statistics, and from those to a range for each tensor that will be rounded."""
+"""From a float graph and samples to a profile, and from that to a range for each tensor that will be rounded."""
 
-from passes.calibration.calibrate import Calibrate, Instrument
-from passes.calibration.ranges import FoldRanges
-from passes.calibration.statistics import Statistics, TensorStatistics
+from passes.calibration.measuring import calibrate, instrument, without_observers
+from passes.calibration.profile import Profile
+from passes.calibration.statistics import TensorStatistics

@@ -7,7 +7,7 @@ import numpy as np
 from ir import Array, Graph, Node
 from ir.dims import value_of
 from ir.tensors import FLOAT
-from passes.calibration.watch import Run
+from passes.evaluation.tracer import Trace
 
 
 def needs(node: Node) -> Sequence[str]:
@@ -15,21 +15,21 @@ def needs(node: Node) -> Sequence[str]:
     return node.op.gradient_needs(node.inputs, node.output)
 
 
-def shape_in(run: Run, graph: Graph, tensor: str) -> tuple[int, ...]:
-    return tuple(value_of(dim, run.sizes) for dim in graph.types[tensor].shape)
+def shape_in(trace: Trace, graph: Graph, tensor: str) -> tuple[int, ...]:
+    return tuple(value_of(dim, trace.sizes) for dim in graph.types[tensor].shape)
 
 
 def pull_back(
-    graph: Graph, node: Node, run: Run, gradient: Array, wanted: Sequence[bool], rng: np.random.Generator
+    graph: Graph, node: Node, trace: Trace, gradient: Array, wanted: Sequence[bool], rng: np.random.Generator
 ) -> Iterator[tuple[str, Array]]:
     """The gradient at each wanted float input of a node, from that at its output."""
 
     def value(name: str) -> Array:
         """Where it was not needed, only its shape is right."""
-        known = run.values.get(name)
-        return np.broadcast_to(np.float32(0), shape_in(run, graph, name)) if known is None else known
+        known = trace.values.get(name)
+        return np.broadcast_to(np.float32(0), shape_in(trace, graph, name)) if known is None else known
 
-    op, inputs, output = node.op.at(run.sizes), [value(name) for name in node.inputs], value(node.output)
+    op, inputs, output = node.op.at(trace.sizes), [value(name) for name in node.inputs], value(node.output)
     for index, (name, x) in enumerate(zip(node.inputs, inputs)):
         if wanted[index] and graph.types[name].dtype == FLOAT:
             if not x.size or not gradient.size:

@@ -26,7 +26,7 @@ def is_layer(graph: Graph, node: Node) -> bool:
 
 
 def is_depthwise(graph: Graph, node: Node) -> bool:
-    return isinstance(node.op, Conv) and node.op.is_depthwise(graph.types[node.inputs[1]])
+    return isinstance(node.op, Conv) and node.op.is_depthwise(graph.types[node.operands["weights"]])
 
 
 def readers(graph: Graph) -> dict[str, list[Node]]:
@@ -48,7 +48,7 @@ def is_shared(graph: Graph, tensor: str) -> bool:
 def filters(graph: Graph, node: Node) -> Array:
     """A layer's weights as [groups, outputs of a group, weights of a filter]."""
     assert isinstance(node.op, Conv)
-    weights = graph.constants[node.inputs[1]]
+    weights = graph.constants[node.operands["weights"]]
     return weights.reshape(node.op.groups, len(weights) // node.op.groups, -1)
 
 

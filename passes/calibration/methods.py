@@ -1,18 +1,24 @@
 """The classic ways to choose a range, from MNN and OpenVINO."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ir import Array, Range
+from ir.formats import UINT8_CODES
 from passes.calibration.statistics import TensorStatistics
-from passes.calibration.watch import Watcher
 from passes.config.settings import Config
+from passes.evaluation.tracer import Tracer
 from passes.support.parallel import in_parallel
+from passes.support.progress import progress
+from passes.support.store import Sample
 
 NEED_HISTOGRAMS = ("kl", "admm")  # and are symmetric
-BINS, KL_BINS, KL_LEVELS = 8192, 2048, 128
-KL_LEAST_POSITIONS = 100
+BINS = 8192  # fine enough for ADMM to work on a histogram in place of the values
+# The rest are MNN's own.
+KL_BINS, KL_LEVELS, KL_LEAST_POSITIONS = 2048, 128, 100
+ADMM_START, ADMM_ROUNDS = 2.5, 300  # the first scale is so many times finer than the peak needs
 
 
 def is_symmetric(config: Config) -> bool:
@@ -25,32 +31,38 @@ def classic_range(seen: TensorStatistics, config: Config, is_input: bool) -> Ran
     if method == "percentile":
         return seen.percentile(config.calibration.percentile)
     if method == "ema":
-        return seen.moving_average()
+        return seen.moving_average
     if method not in NEED_HISTOGRAMS or seen.histogram is None:
         return whole
     if method == "admm":
-        clamp, centres = config.quantization.activation_clamp or 127, (np.arange(BINS) + 0.5) * peak / BINS
-        peak = clamp * admm_scale(centres, peak / (2.5 * clamp), clamp, 300, seen.histogram).item()
+        clamp = config.quantization.activation_clamp or UINT8_CODES.top - UINT8_CODES.middle
+        centres = (np.arange(BINS) + 0.5) * peak / BINS
+        peak = clamp * admm_scale(centres, peak / (ADMM_START * clamp), clamp, ADMM_ROUNDS, seen.histogram).item()
     elif not is_input and seen.count >= KL_LEAST_POSITIONS * seen.samples:
         peak *= (kl_cut(seen.histogram.reshape(KL_BINS, -1).sum(1)) + 0.5) / KL_BINS
     return Range(np.append(np.maximum(seen.low, -peak), -peak), np.append(np.minimum(seen.high, peak), peak))
 
 
-def add_histograms(tensors: Mapping[str, TensorStatistics], watcher: Watcher, samples: Iterable[int]) -> None:
+def with_histograms(
+    tensors: Mapping[str, TensorStatistics], tracer: Tracer, samples: Sequence[Sample]
+) -> dict[str, TensorStatistics]:
     """A second pass, now that the extremes are known: count the magnitudes, leaving out zeros."""
     peaks = {name: _peak(seen) for name, seen in tensors.items() if seen.is_finite and _peak(seen)}
 
     def count(index: int) -> Array:
-        run = watcher.run(index)
-        return np.array([_histogram(run.rows(name), peak) for name, peak in peaks.items()])
+        trace = tracer.trace(samples, index)
+        return np.array([_histogram(trace.rows(name), peak) for name, peak in peaks.items()])
 
-    totals = sum(in_parallel(count, samples if peaks else ()), np.zeros((len(peaks), BINS), np.int64))
-    for name, total in zip(peaks, totals):
-        tensors[name].histogram = total
+    indices = progress(range(len(samples) if peaks else 0), "counting magnitudes")
+    totals = sum(in_parallel(count, indices), np.zeros((len(peaks), BINS), np.int64))
+    return {**tensors, **{name: replace(tensors[name], histogram=total) for name, total in zip(peaks, totals)}}
 
 
 def kl_cut(histogram: Array) -> int:
-    """How many bins to keep, so that merging them into 128 loses the least information."""
+    """How many bins to keep, so that merging them into 128 loses the least information.
+
+    That is KL(P, Q) = Σ P log P - Σ P log Q, between the clipped histogram P and the merged one Q.
+    """
     cuts = np.arange(KL_LEVELS, KL_BINS)
     edges = cuts[:, None] * np.arange(KL_LEVELS + 1) // KL_LEVELS
     running = [np.append(0, np.cumsum(each)) for each in (histogram, histogram > 0, _x_log(histogram, histogram))]

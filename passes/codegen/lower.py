@@ -20,10 +20,14 @@ from passes.codegen.targets import Target
 from passes.codegen.views import Views
 
 
-def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
-    """A build that only the compiler runs can leave the bits of its NaNs to the CPU."""
+def compiled_graph(graph: Graph, plain_nans: bool = True) -> Graph:
+    """After the last rewrites. A build that only the compiler runs can leave the bits of its NaNs to the CPU."""
     graph = fold_scales(graph)
-    graph = legalize(with_plain_nans(graph) if plain_nans else graph)
+    return legalize(with_plain_nans(graph) if plain_nans else graph)
+
+
+def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
+    graph = compiled_graph(graph, plain_nans)
     schedule, loops = regions(graph), list[range]()
     step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED, blocks(schedule)))
     _lower_regions(step, schedule, Checker(step), loops)

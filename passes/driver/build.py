@@ -19,6 +19,7 @@ import runtime
 from ir import Graph, UserError, to_text, verify
 from ir.onnx.export import save_onnx
 from passes import plugins
+from passes.codegen import compiled_graph
 from passes.config.file import load_config
 from passes.config.settings import Config
 from passes.context import Context
@@ -27,7 +28,7 @@ from passes.driver.manager import Entry, arrange, position
 from passes.driver.materials import Materials
 from passes.driver.sequence import BUILT_IN, CODEGEN
 from passes.driver.snapshots import Snapshot
-from passes.support import cache, memory
+from passes.support import cache
 
 _CODEGEN_SETTINGS = ("target", "prefix")
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -92,6 +93,7 @@ class Build:
     def run(self, model: onnx.ModelProto | None, samples: Iterable[Any] | None, reuse: bool) -> None:
         config = self.context.config
         materials = Materials(self.context, model, samples)
+        self.context = materials.context
         provenance: dict[str, Any] = {
             "sources": materials.hashes(),
             "settings": manifest.settings_of(config),
@@ -126,31 +128,33 @@ class Build:
 
     def _run_passes(self, materials: Materials) -> Graph:
         """Returns the graph that the bundle computes."""
-        context, start = self.context, time.perf_counter()
-        with self.portable.recording(context):
-            verify(graph := materials.take_graph())
+        log, start = self.context.log, time.perf_counter()
+        with self.portable.recording(self.context):
+            graph, self.context = materials.take_graph()
+            verify(graph)
         gc.collect()  # the importer leaves cycles, which hold the whole ONNX model
-        context.log.debug("%7.2f s  the model and the samples: %d nodes", time.perf_counter() - start, len(graph.nodes))
+        log.debug("%7.2f s  the model and the samples: %d nodes", time.perf_counter() - start, len(graph.nodes))
         self._dump(graph, 0, "import")
         is_written = False
         for number, entry in enumerate(self.entries, 1):
-            if entry.origin and context.given == "locked" and not is_written:
-                context.log.warning("the pass %r is left out: a quantized.onnx has been through its passes", entry.name)
-            elif entry.applies(context):
-                if entry.name == "instrument" and not entry.origin:
-                    context.reference = graph = memory.on_disk(graph)
+            if entry.origin and self.context.given == "locked" and not is_written:
+                log.warning("the pass %r is left out: a quantized.onnx has been through its passes", entry.name)
+            elif entry.applies(self.context):
                 result = self._run(entry, graph)
                 if not is_written:
                     graph = result
                 elif result is not graph and to_text(result) != to_text(graph):
-                    context.log.warning("the pass %r comes after codegen, too late to change the graph", entry.name)
+                    log.warning("the pass %r comes after codegen, too late to change the graph", entry.name)
                 is_written |= entry is CODEGEN
                 self._dump(graph, number, entry.name)
+                if self.dump and entry is CODEGEN:
+                    (self.dump / f"{number:02}_compiled.txt").write_text(to_text(compiled_graph(graph)), "utf-8")
         return graph
 
     def _run(self, entry: Entry, graph: Graph) -> Graph:
         with (self.native if entry is CODEGEN else self.portable).recording(self.context):
-            return entry.run(graph, self.context)
+            graph, self.context = entry.run(graph, self.context)
+        return graph
 
     def _dump(self, graph: Graph, number: int, name: str) -> None:
         if self.dump:

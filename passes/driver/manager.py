@@ -40,25 +40,32 @@ class Entry:
     def summary(self) -> str:
         return self.origin or (inspect.getdoc(self.call) or "").partition("\n")[0]
 
-    def run(self, graph: Graph, context: Context) -> Graph:
+    def run(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         start = time.perf_counter()
-        result = self._run_theirs(graph, context) if self.origin else self._run_ours(graph, context)
-        context.log.debug("%7.2f s  %s: %d nodes", time.perf_counter() - start, self.name, len(result.nodes))
-        return result
+        if self.origin:
+            graph = self._run_theirs(graph, context)
+        else:
+            graph, context = self._run_ours(graph, context)
+        context.log.debug("%7.2f s  %s: %d nodes", time.perf_counter() - start, self.name, len(graph.nodes))
+        return graph, context
 
-    def _run_ours(self, graph: Graph, context: Context) -> Graph:
+    def _run_ours(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         try:
-            if (result := self.call(graph, context)) is not graph:
+            returned = self.call(graph, context)
+            result, context = returned if isinstance(returned, tuple) else (returned, context)
+            if result is not graph:
                 verify(result)
         except GraphError as error:
-            way_out = f" Until it is mended, `disable: [{self.name}]` leaves it out." * self.optional
-            error.add_note(f"This is a fault in Octavo's pass {self.name!r}.{way_out}")
+            note = f"This is a fault in Octavo's pass {self.name!r}."
+            if self.optional:
+                note += f" Until it is mended, `disable: [{self.name}]` leaves it out."
+            error.add_note(note)
             raise
-        return result
+        return result, context
 
     def _run_theirs(self, graph: Graph, context: Context) -> Graph:
         with plugins.blame(f"the pass {self.name!r}", self.origin):
-            result = self.call(graph, context)
+            result: Any = self.call(graph, context)
         try:
             verify(result)
         except (GraphError, AttributeError, TypeError) as error:

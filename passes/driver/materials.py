@@ -1,15 +1,17 @@
 """What a build is made from: the model, the samples and the user's code."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import onnx
 
 from ir import Graph, UserError
+from ir.graph import SEED
 from ir.onnx import external_files, import_model, model_inputs, read_model
-from ir.onnx.export import locked_graph
+from ir.onnx.export import has_lock, locked_graph
 from ir.onnx.reading import all_nodes
 from passes import plugins
 from passes.context import Context
@@ -18,20 +20,31 @@ from passes.samples import Axis, Loaded, Source, load_samples, make_slots, open_
 from passes.support import cache
 from passes.support.parallel import in_parallel
 
+# How the names of such operators start.
+QUANTIZED_ACTIVATIONS = (
+    "QLinear",
+    "QuantizeLinear",
+    "DynamicQuantize",
+    "QGemm",
+    "QAttention",
+    "MatMulInteger",
+    "ConvInteger",
+)
+QUANTIZED_WEIGHTS = ("DequantizeLinear", "MatMulNBits", "GatherBlockQuantized")
+
 
 class Materials:
     """Files of samples are only listed at first, since a build that the cache has needs no more than their hashes."""
 
     def __init__(self, context: Context, model: onnx.ModelProto | None, samples: Iterable[Any] | None) -> None:
-        self.context, config = context, context.config
+        config = context.config
         self._model_file = config.model if model is None else None
         self._model = model if model is not None else read_model(_required(config.model))
         self._model_hash = hash_file(self._model_file) if self._model_file else _hash_proto(self._model)
         self._model_data = external_files(self._model)
         self._locked = locked_graph(self._model)
         calibration = config.calibration.data if samples is None else samples
-        came_quantized = is_quantized(self._model, has_samples=calibration is not None)
-        context.given = "locked" if self._locked else "quantized" if came_quantized else "float"
+        self.context = replace(context, given=self._given(has_samples=calibration is not None))
         self._slots = [] if self._locked else make_slots(model_inputs(self._model), config.shapes)
         self._sources = {} if self._locked else self._open(calibration)
         self._loaded: dict[str, Loaded] = {}
@@ -52,11 +65,16 @@ class Materials:
         }
         return {role: found for role, found in hashes.items() if found}
 
-    def take_graph(self) -> Graph:
-        """Import the model, let go of it, and put the samples in the context."""
+    def take_graph(self) -> tuple[Graph, Context]:
+        """Import the model, and let go of it. The context has the samples."""
         model, self._model = self._model, onnx.ModelProto()
         if self._locked:
-            return self._locked
+            return self._locked, self.context
+        if has_lock(model):
+            self.context.log.warning(
+                "The model is a quantized.onnx that has been edited since Octavo wrote it, so it is imported as an "
+                "ordinary QDQ model: other bytes, and slower. For the same results, build from the unedited file."
+            )
         shapes: Any = self.context.config.shapes
         if self._sources and any(slot.is_unbounded for slot in self._slots):
             self._load(self._sources)
@@ -68,8 +86,14 @@ class Materials:
                 "Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", slot.name, sizes
             )
         self._load(self._sources)
-        self._share_samples()
-        return graph
+        for loaded in self._loaded.values():
+            loaded.is_seeded = SEED in graph.inputs
+        return graph, self._with_samples()
+
+    def _given(self, has_samples: bool) -> Literal["float", "quantized", "locked"]:
+        if self._locked:
+            return "locked"
+        return "quantized" if is_quantized(self._model, has_samples) else "float"
 
     def _open(self, calibration: Any) -> dict[str, Source]:
         config = self.context.config
@@ -94,14 +118,18 @@ class Materials:
                 advise = role == "calibration" and self.context.quantizes
                 self._loaded[role] = load_samples(self._sources[role], self._slots, self.context, advise)
 
-    def _share_samples(self) -> None:
-        context = self.context
+    def _with_samples(self) -> Context:
+        context, labels = self.context, self.context.config.validation.labels
         calibration, validation = self._loaded.get("calibration"), self._loaded.get("validation")
-        if calibration:
-            context.samples, context.held_out = (calibration.select(), ()) if validation else calibration.split()
         if validation:
-            context.held_out = validation.select()
-            context.labels = validation.labels(path) if (path := context.config.validation.labels) else None
+            context = replace(
+                context, held_out=validation.select(), labels=validation.labels(labels) if labels else None
+            )
+            return replace(context, samples=calibration.select()) if calibration else context
+        if calibration:
+            samples, held_back = calibration.split()
+            return replace(context, samples=samples, held_out=held_back)
+        return context
 
     def _hash_samples(self, role: str) -> str:
         if not (files := self._sources[role].files):
@@ -128,6 +156,5 @@ def _hash_code(code: Any) -> str | None:
 def is_quantized(model: onnx.ModelProto, has_samples: bool = False) -> bool:
     """If only its weights are, samples are taken as the wish to quantize the rest."""
     nodes = all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
-    marks = ["QLinear", "QuantizeLinear", "DynamicQuantize", "QGemm", "MatMulInteger", "ConvInteger"]
-    marks += [] if has_samples else ["DequantizeLinear"]
-    return any(node.op_type.startswith(tuple(marks)) for node in nodes)
+    marks = QUANTIZED_ACTIVATIONS if has_samples else QUANTIZED_ACTIVATIONS + QUANTIZED_WEIGHTS
+    return any(node.op_type.startswith(marks) for node in nodes)

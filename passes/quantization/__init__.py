@@ -1,6 +1,5 @@
-"""From a float graph with ranges to an int8 one."""
+"""From a float graph with ranges to an int8 one: listing each layer's options, choosing among them, applying that."""
 
-from passes.quantization.choices import Choice
-from passes.quantization.guard import Guard, quantize
-from passes.quantization.scales import InsertScales
-from passes.quantization.weights import QuantizeWeights
+from passes.quantization.plan import Choice, Decision, Plan
+from passes.quantization.planner import Planner
+from passes.quantization.policy import Policy, fold_ranges

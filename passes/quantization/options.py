@@ -1,227 +1,286 @@
-"""The ways in which each layer could be computed, each with its time and its harm to the outputs."""
+"""The ways in which each layer could be computed, each with its time and its harm to the outputs.
+
+The layers that read one tensor share its codes, so they form a *group*, and are planned together. A group's options
+are listed in `Group.options`: one for each format of the tensor, the variants of those, and one that leaves it in
+float. To add a format, add a function to `VARIANTS`, its cycles to `timing`, and its nodes to `scales` and `weights`.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from ir import Array, Graph, Node, TensorType
+from ir import Array, Graph, Node
 from ir.dims import ceil_div, highest
+from ir.formats import INT8_WEIGHTS, UINT8_CODES, WeightFormat
 from ir.ops import Conv
-from passes.calibration.balance import Stakes
+from passes.calibration import Profile, TensorStatistics
+from passes.calibration.balance import TYPICAL_RUN, HarmModel
 from passes.calibration.carry import ANYTHING, carry
-from passes.calibration.layers import by_weight, filters, is_depthwise, is_shared, layers, matching
-from passes.calibration.ranges import calibrated, code_bounds, is_imposed
-from passes.calibration.sensitivity import spread
-from passes.codegen.costs import PANEL, Layer
+from passes.calibration.layers import filters, is_depthwise, is_shared, layers, matching, readers
+from passes.calibration.ranges import calibrated, code_format
+from passes.codegen.costs import Layer
 from passes.codegen.runs import STEP, lane_limit
-from passes.config.settings import Config, Quantization
-from passes.context import Context
-from passes.quantization.choices import Choice, Way
-from passes.quantization.encodings import Encoding, PerRow, Static
-from passes.quantization.rounding import choose_scales, weight_limit
+from passes.config.settings import Quantization
+from passes.quantization import timing
+from passes.quantization.activations import ActivationFormat, PerRow, Static
+from passes.quantization.noise import weight_noise
+from passes.quantization.plan import Choice, Option
+from passes.quantization.policy import Policy
 
-RUNS, USUAL_RUN = (1, 2, 4, 8, 16), 8
+RUNS = (1, 2, 4, 8, 16)  # these divide a piece of the Hessian, so no run spans two blocks
 MORE_RUNS = (6, 12)  # for filters that are rounded in one block
+USUAL_RUN = 8  # at which skipping zeros is compared with the dense kernel
 LOWER_TOPS = (181, 127)  # half a bit less, and a whole one
-EXACT = 1e-3  # noise, in squared steps, of values that lie on their codes; such an input keeps them all
-HARMFUL = {"dense": 1e-3, "depthwise": 3e-5}  # a layer that does less harm always has 8-bit weights and inputs
-SLIGHT = 1e-5  # harm from fixed scales that a scale for each row could never repay
+EXACT = 1e-3  # noise, in squared scales, of values that lie on their codes; rounding would give 1/12
+# A layer that does less harm always has 8-bit weights and inputs. That is 30 dB, and 45 where float costs little.
+HARMFUL, HARMFUL_DEPTHWISE = 1e-3, 3e-5
+SLIGHT = 1e-5  # harm from fixed scales that a scale for each row could never repay: 50 dB
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
-CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
 LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
-ELEMENT_CYCLES = 0.1  # of an elementwise node, such as rounding
-PEAK_CYCLES, ROW_CYCLES = 0.4, 25  # to find a row's scale: for each element, and once
-PATCH_CYCLES, MOST_TAPS = 0.3, 49  # to gather and round an element of a patch; each tap takes nodes of its own
+LEAST_MAP_ROWS = 32  # in a sample, for its extremes to say much of other samples'
+MOST_TAPS = 49  # of a window whose patches get scales of their own: each tap takes nodes of its own
 
 
-def is_automatic(config: Config) -> bool:
-    """Whoever asks for a classic scheme gets it in every layer, and a warning if it does damage."""
-    classic = ("weights", "granularity", "symmetric", "activation_clamp", "weight_clamp")
-    usual = all(getattr(config.quantization, key) == getattr(Quantization(), key) for key in classic)
-    return usual and config.calibration.method == "auto"
+class Problem:
+    """What all the groups of a graph have in common."""
+
+    def __init__(self, graph: Graph, profile: Profile, policy: Policy, original: Graph) -> None:
+        """The config names nodes of the `original` graph, of which passes may have fused some away since."""
+        self.graph, self.profile, self.policy = graph, profile, policy
+        self.settings, self.is_automatic = policy.config.quantization, policy.is_automatic
+        self.calibrated, self.limits = calibrated(graph, profile), carry(graph, {}, ANYTHING)
+        self.skipped = frozenset(name for key in self.settings.skip for name in matching(key, original, "skip"))
+        self.runs = {name: run for key, run in self.settings.runs.items() for name in matching(key, original, "runs")}
+        self.costs = {node.output: Layer.of(graph, node) for node in layers(graph)}
+        typical = INT8_WEIGHTS.with_run(TYPICAL_RUN)
+        self.layer_cycles = sum(timing.integer_cycles(costs, typical) for costs in self.costs.values())
+
+    def groups(self) -> list["Group"]:
+        """A depthwise layer computes in float, so it is a group by itself."""
+        alone = [[node] for node in layers(self.graph) if is_depthwise(self.graph, node)]
+        return [Group(self, nodes) for nodes in (*readers(self.graph).values(), *alone)]
+
+    def fixed_cycles(self) -> float:
+        """Of all that no plan changes."""
+        others = (node for node in self.graph.nodes if node.output not in self.costs)
+        return timing.CALL_CYCLES + sum(timing.node_cycles(self.graph, node) for node in others)
+
+    def dictated(self) -> frozenset[str]:
+        """The layers whose input's range, or whose run, the user has set."""
+        return frozenset(
+            node.output
+            for node in layers(self.graph)
+            if node.name in self.runs or self.policy.is_imposed(self.graph, node.inputs[0])
+        )
+
+    def reason_for_float(self, node: Node) -> str | None:
+        """Why a layer has no other choice."""
+        if node.name in self.skipped:
+            return "it is listed in quantization.skip"
+        if node.output in self.policy.kept_in_float:
+            return self.policy.kept_in_float[node.output]
+        if node.output not in self.profile.hessians or node.output not in self.profile.sensitivities:
+            return "calibration saw no values for it, or some that are not finite"
+        if not np.isfinite(filters(self.graph, node).sum()):
+            return "its weights are not all finite"
+        if not INT8_WEIGHTS.summable(self.costs[node.output].depth, UINT8_CODES).limit:
+            return "its sums could overflow 32 bits"
+        return None
 
 
-def skipped(graph: Graph, context: Context) -> set[str]:
-    """The names of the nodes that the config keeps in float. They were checked before any could be fused away."""
-    patterns = context.config.quantization.skip
-    return {name for pattern in patterns for name in matching(pattern, context.reference or graph, "skip")}
+class Group:
+    """The layers that read one tensor."""
 
+    def __init__(self, problem: Problem, nodes: list[Node]) -> None:
+        self.problem, self.graph, self.profile = problem, problem.graph, problem.profile
+        self.source = nodes[0].inputs[0]
+        self.kind = self.graph.types[self.source]
+        self.is_imposed = problem.policy.is_imposed(self.graph, self.source)
+        reasons = {node: problem.reason_for_float(node) for node in nodes}
+        self.forced = {node.output: [self._in_float(node, reason)] for node, reason in reasons.items() if reason}
+        self.free = [node for node in nodes if not reasons[node]]
 
-class Options:
-    """Lists what each layer could do."""
+    @property
+    def seen(self) -> TensorStatistics:
+        return self.profile.tensors[self.source]
 
-    def __init__(self, graph: Graph, context: Context) -> None:
-        self._graph, self._context, self._statistics = graph, context, context.statistics
-        self._settings, self._automatic = context.config.quantization, is_automatic(context.config)
-        self._calibrated, self._limits = calibrated(graph, context.statistics), carry(graph, {}, ANYTHING)
-        self._skipped = skipped(graph, context)
-        patterns = self._settings.runs.items()
-        self._runs = {name: run for key, run in patterns for name in matching(key, context.reference or graph, "runs")}
-        self._costs = {node.output: Layer.of(graph, node) for node in layers(graph)}
-        others = [node for node in graph.nodes if node.output not in self._costs and node.kind != "Reshape"]
-        self.other_cycles = CALL_CYCLES + sum(self._other_cycles(node) for node in others)
-        self._cycles = sum(costs.int8_cycles(4) for costs in self._costs.values())
+    def options(self) -> list[Option]:
+        options = [self.option(inputs, self._int8_weights) for inputs in self._input_formats()]
+        if options and self.is_imposed:
+            return options
+        if self.problem.is_automatic:
+            options += [variant for option in options for vary in VARIANTS for variant in vary(self, option)]
+        # A layer may read the float tensor even where others read its codes.
+        wide = {node.output: self._wide(node, options) for node in self.free}
+        options = [_offering(option, wide) for option in options]
+        if all(wide.values()):
+            options.append(Option(None, 0, self.forced | wide))
+        return options
 
-    def ways(self, nodes: list[Node]) -> list[Way]:
-        """For the layers that read one tensor, or for one depthwise layer."""
-        source, fixed = nodes[0].inputs[0], {node.output: self._fixed(node) for node in nodes}
-        free = [node for node in nodes if not fixed[node.output]]
-        ways = []
-        for encoding in self._encodings(free) if free and not is_depthwise(self._graph, nodes[0]) else ():
-            seen = self._statistics.tensors[source]
-            noise, density = encoding.noise(seen), round(encoding.density(seen), 2)
-            options = fixed | {node.output: self._rounded(node, encoding, noise, density) for node in free}
-            ways.append(Way(encoding, _rounding_cycles(encoding, self._graph.types[source]), options))
-        if self._automatic and not is_imposed(self._graph, source, self._statistics):
-            ways += [coarser for way in ways for coarser in self._with_fewer_codes(way, free)]
-        wide = {node.output: self._wide(node, [c for way in ways for c in way.options[node.output]]) for node in free}
-        if is_imposed(self._graph, source, self._statistics) and ways:
-            return ways
-        ways = [replace(way, options={n: own + wide.get(n, []) for n, own in way.options.items()}) for way in ways]
-        return ways + [Way(None, 0, fixed | wide)] * all(wide.values())
+    def option(self, inputs: ActivationFormat, weights: Callable[[Node, Layer], Sequence[WeightFormat]]) -> Option:
+        """With the tensor in this format, and a choice for each format that `weights` lists for a layer."""
+        input_noise, density = inputs.noise(self.seen), round(inputs.density(self.seen), 2)
+        choices = dict(self.forced)
+        for node in self.free:
+            costs = self._costs_from(node, inputs, density)
+            formats = weights(node, costs)
+            noises = weight_noise(self.graph, node, self.profile.hessians[node.output], inputs.scales, formats)
+            rescaling = timing.rescaling_cycles(costs, inputs)
+            choices[node.output] = []
+            for each, noise in zip(formats, noises):
+                cycles = timing.integer_cycles(costs, each) + rescaling
+                choice = Choice(node.name, self.source, cycles, inputs, each, costs.density, input_noise, noise)
+                choices[node.output].append(self.with_harm(node, choice))
+        return Option(inputs, timing.rounding_cycles(self.kind, inputs), choices)
 
-    def _fixed(self, node: Node) -> list[Choice]:
-        """Float, if the layer has no other choice."""
-        known = node.output in self._statistics.correlations and node.output in self._statistics.sensitivities
-        reasons = {
-            "it is listed in quantization.skip": node.name in self._skipped,
-            self._context.widened.get(node.output, ""): node.output in self._context.widened,
-            "calibration saw no values for it, or some that are not finite": not known,
-            "its weights are not all finite": not np.isfinite(filters(self._graph, node).sum()),
-            "its sums could overflow 32 bits": not weight_limit(self._costs[node.output].depth, 127),
-        }
-        return [self._float(node, reason) for reason, holds in reasons.items() if holds][:1]
+    def with_harm(self, node: Node, choice: Choice) -> Choice:
+        return replace(choice, harm=choice.harm_under(self.profile.sensitivities[node.output]))
 
-    def _encodings(self, nodes: list[Node]) -> list[Encoding]:
-        graph, source = self._graph, nodes[0].inputs[0]
-        if source not in graph.ranges or source not in self._calibrated:
+    def _input_formats(self) -> list[ActivationFormat]:
+        problem = self.problem
+        if not self.free or is_depthwise(self.graph, self.free[0]):
             return []
-        kind, seen = graph.types[source], self._statistics.tensors[source]
-        static = Static.of(graph.ranges[source], highest(kind.channels), code_bounds(self._context.config))
-        if not self._automatic or is_imposed(graph, source, self._statistics):
+        if self.source not in self.graph.ranges or self.source not in problem.calibrated:
+            return []
+        span, codes = self.graph.ranges[self.source], code_format(problem.policy.config)
+        static = Static.of(span, highest(self.kind.channels), codes)
+        if not problem.is_automatic or self.is_imposed:
             return [static]
-        floor = self._limits[source][0].min()
+        if all(problem.costs[node.output].op.is_pointwise for node in self.free):
+            return self._formats_for_rows(static)
+        return self._formats_for_windows(static)
 
-        def harm() -> float:
-            return float(np.sum([static.noise(seen) * self._statistics.sensitivities[x.output].inputs for x in nodes]))
-
-        if not all(self._costs[node.output].op.is_pointwise for node in nodes):
-            op = self._costs[nodes[0].output].op
-            is_alone = graph.only_consumer(source) and op.groups == 1 and 1 < math.prod(op.kernel) <= MOST_TAPS
-            if not is_alone or harm() < HARMFUL["dense"]:
-                return [static]
-            return [static, PerRow.best(seen, min(floor, 0), self._stakes(nodes), math.prod(op.kernel))]
-        if is_shared(graph, source):
+    def _formats_for_rows(self, static: Static) -> list[ActivationFormat]:
+        if is_shared(self.graph, self.source):
             return [static]
-        if seen.count < LEAST_ROWS:
+        if self.seen.count < LEAST_ROWS:
             return []
         # A few rows show a range poorly, and among tokens a rare one may matter most: only maps may have fixed scales.
-        fixed: list[Encoding] = [static] if kind.rank == 4 and seen.count >= 32 * seen.samples else []
-        if fixed and harm() < SLIGHT:
-            return fixed
-        return [*fixed, PerRow.best(seen, floor, self._stakes(nodes))]
+        is_map = self.kind.rank == 4 and self.seen.count >= LEAST_MAP_ROWS * self.seen.samples
+        if is_map and self._input_harm(static) < SLIGHT:
+            return [static]
+        per_row = PerRow.best(self.seen, self._floor, self._harm_model)
+        return [static, per_row] if is_map else [per_row]
 
-    def _with_fewer_codes(self, way: Way, nodes: list[Node]) -> Iterator[Way]:
-        """A 16-bit sum bounds the product of codes and weights. Where weights do most of the harm, they get more."""
-        source, seen = nodes[0].inputs[0], self._statistics.tensors[nodes[0].inputs[0]]
-        choices = {node: way.options[node.output] for node in nodes}
-        if not way.encoding or all(len(each) == 1 for each in choices.values()):
-            return
-        is_exact = np.all(choices[nodes[0]][0].input_noise < EXACT * way.encoding.steps**2)
-        if is_exact and isinstance(way.encoding, Static):
-            return
-        for top in LOWER_TOPS:
-            encoding, options = way.encoding.up_to(top), dict(way.options)
-            noise, gain = encoding.noise(seen), (lane_limit(255) / lane_limit(top)) ** 2
-            for node, own in choices.items():
-                finer = (np.maximum(gain * each.output_noise, own[0].output_noise) for each in own)  # int8 is the limit
-                changed = (replace(each, top=top, input_noise=noise, output_noise=x) for each, x in zip(own, finer))
-                options[node.output] = [self._judged(node, each) for each in changed]
-            yield Way(encoding, way.cycles + highest(self._graph.types[source].size) * ELEMENT_CYCLES / 3, options)
+    def _formats_for_windows(self, static: Static) -> list[ActivationFormat]:
+        """A scale for each patch costs a copy of it, so it is offered only where fixed scales do real harm."""
+        op = self.problem.costs[self.free[0].output].op
+        taps = math.prod(op.kernel)
+        can_copy = self.graph.only_consumer(self.source) and op.groups == 1 and 1 < taps <= MOST_TAPS
+        if not can_copy or self._input_harm(static) < HARMFUL:
+            return [static]
+        return [static, PerRow.best(self.seen, min(self._floor, 0), self._harm_model, taps)]  # padding is 0
 
-    def _stakes(self, nodes: list[Node]) -> Stakes:
-        return Stakes.of(self._graph, nodes, self._statistics, self._settings.narrow_sums)
+    @property
+    def _floor(self) -> float:
+        return self.problem.limits[self.source][0].min()
 
-    def _rounded(self, node: Node, encoding: Encoding, input_noise: Array, density: float) -> list[Choice]:
-        dense = self._costs[node.output]
-        if isinstance(encoding, PerRow):
+    @cached_property
+    def _harm_model(self) -> HarmModel:
+        return HarmModel.of(self.graph, self.free, self.profile, self.problem.settings.narrow_sums)
+
+    def _input_harm(self, inputs: ActivationFormat) -> float:
+        noise = inputs.noise(self.seen)
+        return float(np.sum([noise * self.profile.sensitivities[node.output].inputs for node in self.free]))
+
+    def _costs_from(self, node: Node, inputs: ActivationFormat, density: float) -> Layer:
+        """The layer as its kernel will see it."""
+        dense = self.problem.costs[node.output]
+        if isinstance(inputs, PerRow):  # it reads whole patches
             dense = replace(dense, op=Conv(groups=dense.op.groups))
-        sparse = replace(dense, density=density)
-        costs = sparse if sparse.sparse_cycles(USUAL_RUN) < WORTH_SKIPPING * dense.int8_cycles(USUAL_RUN) else dense
-        runs = [0]
-        if self._settings.weights == "auto" and node.name in self._runs:
-            runs = [self._runs[node.name]]
-        elif self._settings.weights == "auto" and self._settings.narrow_sums:
-            runs = _useful_runs(costs, self._statistics.correlations[node.output].blocks.count == 1)
-        source = node.inputs[0]
-        scaling = costs.rows * costs.outputs * ELEMENT_CYCLES / 2 if isinstance(encoding, PerRow) else 0
-        plain = Choice(node.name, source, encoding.precision, 0, density=costs.density, input_noise=input_noise)
-        plain = replace(plain, span=self._graph.ranges[source])
-        return [
-            self._judged(node, replace(plain, cycles=costs.int8_cycles(run) + scaling, run=run, output_noise=noise))
-            for run, noise in zip(runs, self._weight_noise(node, encoding.steps, runs))
-        ]
+        sparse, usual = replace(dense, density=density), INT8_WEIGHTS.with_run(USUAL_RUN)
+        gains = timing.sparse_cycles(sparse, usual) < WORTH_SKIPPING * timing.integer_cycles(dense, usual)
+        return sparse if gains else dense
 
-    def _wide(self, node: Node, rounded: list[Choice]) -> list[Choice]:
+    def _int8_weights(self, node: Node, costs: Layer) -> list[WeightFormat]:
+        """The first is the finest."""
+        settings, plain = self.problem.settings, self._plain_weights(node)
+        if settings.weights == "auto" and node.name in self.problem.runs:
+            return [plain.with_run(self.problem.runs[node.name])]
+        if settings.weights == "auto" and settings.narrow_sums:
+            return _useful_runs(plain, costs, self.profile.hessians[node.output].blocks.count == 1)
+        return [plain]
+
+    def _plain_weights(self, node: Node) -> WeightFormat:
+        depth = self.problem.costs[node.output].depth
+        return INT8_WEIGHTS.clamped(self.problem.settings.weight_clamp).summable(depth, UINT8_CODES)
+
+    def _wide(self, node: Node, options: list[Option]) -> list[Choice]:
         """The choices that leave the input in float, where they are allowed."""
-        costs, channels = self._costs[node.output], highest(self._graph.types[node.inputs[0]].channels)
-        may_widen = self._automatic and not (rounded and node.name in self._runs)
-        if rounded and not may_widen:
+        harms = [choice.harm for option in options for choice in option.choices[node.output]]
+        may_widen = self.problem.is_automatic and not (harms and node.name in self.problem.runs)
+        if harms and not may_widen:
             return []
-        [noise] = self._weight_noise(node, np.ones(channels), [0])
-        choice = Choice(node.name, node.inputs[0], "weights", costs.float_cycles(), output_noise=noise)
-        choice = self._judged(node, choice)
-        if rounded and not (costs.rows == 1 and costs.float_cycles() < TRIFLE * self._cycles):
-            choice = _instead(choice, min(each.harm for each in rounded), costs)
-        widest = _instead(self._float(node, ""), min(each.harm for each in (choice, *rounded)), costs)
-        return [choice, widest] if may_widen else [choice]
+        costs, weights = self.problem.costs[node.output], self._plain_weights(node)
+        ones = np.ones(highest(self.kind.channels))
+        [noise] = weight_noise(self.graph, node, self.profile.hessians[node.output], ones, [weights])
+        weights_only = replace(self._in_float(node), weights=weights, output_noise=noise)
+        weights_only = self.with_harm(node, weights_only)
+        is_trifle = costs.rows == 1 and weights_only.cycles < TRIFLE * self.problem.layer_cycles
+        if harms and not is_trifle:
+            weights_only = only_against(min(harms), weights_only, costs)
+        if not may_widen:
+            return [weights_only]
+        return [weights_only, only_against(min([weights_only.harm, *harms]), self._in_float(node), costs)]
 
-    def _weight_noise(self, node: Node, steps: Array, runs: list[int]) -> list[Array]:
-        """For each run, the variance at each output. A few filters show how far the run coarsens the scale."""
-        weights, steps = filters(self._graph, node), by_weight(steps / steps.max(), self._graph, node)
-        limit = weight_limit(weights.shape[2], self._settings.weight_clamp)
-        squares = (np.square(weights) @ np.square(steps, dtype=np.float32)[..., None])[..., 0].astype(np.float64)
-        variance = (self._statistics.correlations[node.output].residual / steps**2).sum(1, keepdims=True)
-        few = spread(range(weights.shape[1]), 16)
-        folded = weights[:, few] * steps[:, None].astype(np.float32)
-        ratios = np.array([choose_scales(folded, run, limit)[1] for run in runs]) / (squares[:, few] + 1e-50)
-        return list((np.median(ratios, axis=2, keepdims=True) * squares * variance).reshape(len(runs), -1))
-
-    def _judged(self, node: Node, choice: Choice) -> Choice:
-        return replace(choice, harm=choice.harm_under(self._statistics.sensitivities[node.output]))
-
-    def _float(self, node: Node, reason: str) -> Choice:
-        return Choice(node.name, node.inputs[0], "float", self._costs[node.output].float_cycles(), reason=reason)
-
-    def _other_cycles(self, node: Node) -> float:
-        result = self._graph.types[node.output]
-        macs = highest(node.op.macs(result, *self._graph.input_types(node)))
-        return macs / 12 + highest(result.size) * ELEMENT_CYCLES
+    def _in_float(self, node: Node, reason: str = "") -> Choice:
+        return Choice(node.name, self.source, timing.float_cycles(self.problem.costs[node.output]), reason=reason)
 
 
-def _useful_runs(costs: Layer, is_one_block: bool) -> list[int]:
-    """Each is quicker than the one before. Runs of even length are the shortest that need so few widenings."""
-    steps, runs = ceil_div(costs.depth, STEP), [0]
-    evened = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS + MORE_RUNS})
-    for run in evened if is_one_block else RUNS:
-        if costs.int8_cycles(run) < costs.int8_cycles(runs[-1]):
-            runs.append(run)
-    return runs
+def with_fewer_codes(group: Group, option: Option) -> Iterator[Option]:
+    """A 16-bit sum bounds the product of codes and weights. Where weights do most of the harm, they get more."""
+    choices = {node: option.choices[node.output] for node in group.free}
+    has_runs = any(len(own) > 1 for own in choices.values())
+    if not option.format or not has_runs or _is_exact(option.format, choices[group.free[0]][0].input_noise):
+        return
+    for top in LOWER_TOPS:
+        inputs = option.format.with_codes(UINT8_CODES.up_to(top))
+        input_noise, varied = inputs.noise(group.seen), dict(option.choices)
+        gain = (lane_limit(UINT8_CODES.top) / lane_limit(top)) ** 2  # in the variance of a narrow weight's error
+        for node, own in choices.items():
+            varied[node.output] = []
+            for choice in own:
+                noise = np.maximum(gain * choice.output_noise, own[0].output_noise)  # none is finer than plain int8
+                finer = replace(choice, inputs=inputs, input_noise=input_noise, output_noise=noise)
+                varied[node.output].append(group.with_harm(node, finer))
+        yield Option(inputs, option.cycles + timing.clamping_cycles(group.kind), varied)
 
 
-def _rounding_cycles(encoding: Encoding, kind: TensorType) -> float:
-    rows, channels = highest(kind.rows), highest(kind.channels)
-    if isinstance(encoding, Static):
-        return rows * channels * ELEMENT_CYCLES
-    copies = 0 if encoding.taps == 1 else encoding.taps * max(channels, PANEL) * PATCH_CYCLES
-    return rows * (channels * (PEAK_CYCLES + ELEMENT_CYCLES) + ROW_CYCLES + copies)
+# Each makes further options from one with 8-bit codes. They apply only where the user has fixed nothing.
+VARIANTS: list[Callable[[Group, Option], Iterator[Option]]] = [with_fewer_codes]
 
 
-def _instead(wide: Choice, harm: float, costs: Layer) -> Choice:
-    """A wide choice is allowed only where the narrower ones do real harm."""
-    harm, threshold = max(harm, 1e-30), HARMFUL["depthwise" if costs.depthwise else "dense"]
+def only_against(harm: float, wide: Choice, costs: Layer) -> Choice:
+    """A wide choice, to be allowed only if the narrower ones, which do this harm at best, do real harm.
+
+    What counts as real falls as `time_per_db` rises.
+    """
+    harm, threshold = max(harm, 1e-30), HARMFUL_DEPTHWISE if costs.depthwise else HARMFUL
     reason = f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB"
-    return replace(wide, reason=reason, least_worth=Quantization().time_per_db * threshold / harm)
+    return replace(wide, reason=reason, least_time_per_db=Quantization().time_per_db * threshold / harm)
+
+
+def _offering(option: Option, more: dict[str, list[Choice]]) -> Option:
+    return replace(option, choices={name: own + more.get(name, []) for name, own in option.choices.items()})
+
+
+def _is_exact(inputs: ActivationFormat, noise: Array | float) -> bool:
+    """As a picture is in 255 codes, and in no fewer."""
+    return isinstance(inputs, Static) and bool(np.all(noise < EXACT * inputs.scales**2))
+
+
+def _useful_runs(plain: WeightFormat, costs: Layer, is_one_block: bool) -> list[WeightFormat]:
+    """Each is quicker than the one before."""
+    runs: Sequence[int] = RUNS
+    if is_one_block:  # runs of equal length are the shortest that need so few widenings
+        steps = ceil_div(costs.depth, STEP)
+        runs = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS + MORE_RUNS})
+    useful = [plain]
+    for narrow in map(plain.with_run, runs):
+        if timing.integer_cycles(costs, narrow) < timing.integer_cycles(costs, useful[-1]):
+            useful.append(narrow)
+    return useful

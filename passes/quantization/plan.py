@@ -1,75 +1,92 @@
-"""Deciding how each layer is computed, by the noise that it adds against the time that it saves."""
+"""A plan, and what it is chosen from."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from ir import Graph
-from passes.calibration.layers import is_depthwise, layers, readers
-from passes.calibration.watch import results
-from passes.context import Context
-from passes.quantization.choices import Choice, Way
-from passes.quantization.encodings import Encoding
-from passes.quantization.options import Options, is_automatic
-from passes.support.parallel import in_parallel
+from ir import Array, Graph
+from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
+from passes.calibration.profile import Sensitivity
+from passes.quantization.activations import ActivationFormat
+from passes.quantization.policy import Policy
 
-NEGLIGIBLE = 3e-5  # noise over signal: beyond 45 dB, further decibels are worth less and less
-# A noisy model may take up to so many times as long, to reach an aim: 20 dB for a classifier's scores, which are
-# only ranked, and 25 dB for maps and boxes, which are taken at face value.
-SCORES_AIM, MAPS_AIM = (1e-2, 1.04), (3e-3, 1.7)
-URGENCIES = np.geomspace(1.2, 300, 30)  # factors on the price of noise, tried on the way there
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One way to compute a layer."""
+
+    name: str  # of its node in the model
+    source: str  # its input, in the float graph
+    cycles: float
+    inputs: ActivationFormat | None = None  # None stands for float, in both
+    weights: WeightFormat | None = None
+    density: float = 1  # the share of its input's codes that are not 0, if that is low enough to be of use
+    input_noise: Array | float = 0  # the variance that rounding adds to each input channel
+    output_noise: Array | float = 0  # and that rounding the weights adds to each output channel
+    harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
+    reason: str = ""  # why it is wider than usual
+    least_time_per_db: float = 0  # from which it may be chosen
+
+    @property
+    def codes(self) -> CodeFormat:
+        """Those that its weights must suit. A float input may be codes after all, if other layers share them."""
+        return self.inputs.codes if self.inputs else UINT8_CODES
+
+    def harm_under(self, sensitivity: Sensitivity) -> float:
+        return float(np.sum(sensitivity.inputs * self.input_noise) + np.sum(sensitivity.outputs * self.output_noise))
 
 
 @dataclass(frozen=True)
+class Option:
+    """One format for a tensor, and the choices that it leaves each layer that reads the tensor."""
+
+    format: ActivationFormat | None
+    cycles: float  # to round the tensor
+    choices: Mapping[str, list[Choice]]  # by the layer's output
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A choice that the compiler made by itself, for the report."""
+
+    name: str  # of the node or the tensor, as in the model
+    choice: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """The cheapest way for each group of layers, at one price of noise."""
+    """How each layer of a float graph is to be computed."""
 
-    price: float
-    worth: float
-    ways: list[Way]
-    choices: dict[str, Choice]
+    graph: Graph
+    policy: Policy
+    choices: Mapping[str, Choice]  # by the layer's output, in the graph's order
+    skipped: frozenset[str]  # the names of the nodes, layers or not, that the config keeps in float
+    dictated: frozenset[str]  # the layers, by output, whose input's range or whose run the user has set
 
-    @classmethod
-    def at(cls, groups: list[list[Way]], price: float, worth: float) -> "Plan":
-        ways = [min(group, key=lambda way: way.at(price, worth)[0]) for group in groups]
-        return cls(price, worth, ways, {name: each for way in ways for name, each in way.at(price, worth)[1].items()})
+    @property
+    def formats(self) -> dict[str, ActivationFormat]:
+        """Of the tensors that are rounded."""
+        return {choice.source: choice.inputs for choice in self.choices.values() if choice.inputs}
 
     @property
     def cycles(self) -> float:
-        return sum(way.cycles for way in self.ways) + sum(choice.cycles for choice in self.choices.values())
+        return sum(choice.cycles for choice in self.choices.values())
 
     @property
     def harm(self) -> float:
         return sum(choice.harm for choice in self.choices.values())
 
+    @property
+    def is_quantized(self) -> bool:
+        return any(choice.weights for choice in self.choices.values())
 
-def make_plan(graph: Graph, context: Context) -> tuple[dict[str, Choice], dict[str, Encoding]]:
-    """A choice for each layer, by its output, and an encoding for each tensor that is rounded."""
-    options = Options(graph, context)
-    depthwise = [[node] for node in layers(graph) if is_depthwise(graph, node)]
-    together = [*readers(graph).values(), *depthwise]
-    groups = list(in_parallel(options.ways, together))
-    usual = _balanced(groups, options.other_cycles, context.config.quantization.time_per_db)
-    is_dense = any(graph.types[name].rank > 2 and graph.types[name].shape[-2] != 1 for name in results(graph))
-    (aim, slowdown), plan = MAPS_AIM if is_dense else SCORES_AIM, usual
-    for factor in URGENCIES if is_automatic(context.config) else ():
-        if plan.harm < aim:
-            break
-        dearer = Plan.at(groups, usual.price * factor, usual.worth * factor)
-        if dearer.cycles + options.other_cycles > slowdown * (usual.cycles + options.other_cycles):
-            break
-        plan = dearer
-    encodings = {nodes[0].inputs[0]: way.encoding for nodes, way in zip(together, plan.ways) if way.encoding}
-    return {node.output: plan.choices[node.output] for node in layers(graph)}, encodings
+    @property
+    def decisions(self) -> list[Decision]:
+        """The layers that are wider than usual."""
+        return [Decision(each.name, _wording(each), each.reason) for each in self.choices.values() if each.reason]
 
 
-def _balanced(groups: list[list[Way]], other_cycles: float, worth: float) -> Plan:
-    """The least log(time) + rate * log(noise). There noise has one price in every layer, which iteration finds."""
-    rate, plan = worth / 100 * 10 / math.log(10), Plan.at(groups, 0, worth)
-    for _ in range(12):
-        price = rate * (other_cycles + plan.cycles) / (NEGLIGIBLE + plan.harm)
-        if price == plan.price:
-            break
-        plan = Plan.at(groups, price, worth)
-    return plan
+def _wording(choice: Choice) -> str:
+    return "input kept in float" if choice.weights else "kept in float"

@@ -1,4 +1,7 @@
-"""The pass that rounds activations. Its result still has float weights, and reads the codes through Dequantize."""
+"""Rounding activations: the nodes that stand for each format, how to write them, and how to read them back.
+
+The result still has float weights, and reads the codes through Dequantize, so it can be run and rewritten as it is.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,96 +11,77 @@ import numpy as np
 
 from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
+from ir.formats import UINT8_CODES
 from ir.ops.windows import Pool
+from ir.tensors import FLOAT
 from passes.calibration.layers import is_shared
-from passes.config.settings import Config
-from passes.context import Context
-from passes.quantization.choices import Choice
-from passes.quantization.encodings import PerRow, Static
-from passes.quantization.options import skipped
-from passes.quantization.plan import make_plan
+from passes.quantization.activations import PerRow, Static
+from passes.quantization.plan import Plan
 
 QUICK = {"Silu": "QuickSilu", "Gelu": "QuickGelu"}  # as good, beside the rounding that follows
-LEAST_PEAK = 1e-30
+LEAST_PEAK = 1e-30  # a row of zeros must not be divided by its peak
+MOST_ROUNDED_IN_VAIN = 4  # bytes are a quarter of floats, so moving them repays rounding so many times the values
 
 
-@dataclass(frozen=True)
-class Rehearsal:
-    question: tuple[Graph, Config, dict[str, str]]
-    graph: Graph
-    plan: dict[str, Choice]
+def insert_scales(plan: Plan) -> Graph:
+    return rewrite(plan.graph, _Inserter(plan).rule)
 
 
-@dataclass(frozen=True)
-class InsertScales:
-    """Decide how each layer is computed, in `context.plan`, and put Quantize and Dequantize before it."""
-
-    def __call__(self, graph: Graph, context: Context) -> Graph:
-        question = graph, context.config, dict(context.widened)
-        # A pass of the user's may have changed the statistics in place.
-        if context.config.passes or not context.rehearsal or context.rehearsal.question != question:
-            context.rehearsal = Rehearsal(question, rewrite(graph, Inserter(graph, context).rule), context.plan)
-        context.plan = context.rehearsal.plan
-        return context.rehearsal.graph
-
-
-class Inserter:
-    def __init__(self, graph: Graph, context: Context) -> None:
-        context.plan, self._encodings = make_plan(graph, context)
-        self._graph, self._skipped = graph, skipped(graph, context)
+class _Inserter:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._graph, self._formats = plan, plan.graph, plan.formats
         self._made: dict[str, str] = {}  # by tensor: its codes if its scales are static, or else its rounded values
-        self._readers: dict[str, set[str]] = {}  # by tensor: the nodes that take its codes
-        for tensor, encoding in self._encodings.items():
-            nodes = graph.consumers(tensor)
-            choices = {node.output: context.plan[node.output] for node in nodes if node.output in context.plan}
-            takers = {name for name, choice in choices.items() if choice.precision == encoding.precision}
-            is_wanted = any(c.reason for c in choices.values()) or any(n.name in self._skipped for n in nodes)
-            if isinstance(encoding, Static) and is_shared(graph, tensor) and not is_wanted:
-                takers = {node.output for node in nodes}
-            self._readers[tensor] = takers
+        self._takers = {tensor: self._takers_of(tensor) for tensor in self._formats}
+
+    def _takers_of(self, tensor: str) -> set[str]:
+        """The nodes that read a tensor's codes in place of its float values."""
+        plan, nodes = self._plan, self._graph.consumers(tensor)
+        choices = {node.output: plan.choices[node.output] for node in nodes if node.output in plan.choices}
+        needs_float = any(each.reason for each in choices.values()) or any(x.name in plan.skipped for x in nodes)
+        if isinstance(self._formats[tensor], Static) and is_shared(self._graph, tensor) and not needs_float:
+            return {node.output for node in nodes}
+        return {name for name, choice in choices.items() if choice.inputs}
 
     def rule(self, builder: Builder, node: Node) -> str | None:
-        op = ops.Map(QUICK[node.kind]) if node.kind in QUICK and node.name not in self._skipped else node.op
-        rounded = [name for name in node.inputs if node.output in self._readers.get(name, ())]
+        op = ops.Map(QUICK[node.kind]) if node.kind in QUICK and node.name not in self._plan.skipped else node.op
+        rounded = [name for name in node.inputs if node.output in self._takers.get(name, ())]
         if not rounded:
             return None if op is node.op else builder.emit(op, *node.inputs)
-        encoding = self._encodings[rounded[0]]
-        if isinstance(op, ops.Conv) and isinstance(encoding, PerRow) and encoding.taps > 1:
-            return _layer_on_patches(builder, node, op, encoding)
+        form = self._formats[rounded[0]]
+        if isinstance(op, ops.Conv) and isinstance(form, PerRow) and form.taps > 1:
+            return _layer_on_patches(builder, node, op, form)
         if isinstance(op, Pool):
             return self._read(builder, node.inputs[0], op)
         return builder.emit(op, *(self._read(builder, name) if name in rounded else name for name in node.inputs))
 
     def _read(self, builder: Builder, tensor: str, pool: Pool | None = None) -> str:
         """The tensor's values after rounding. A pool works on the codes."""
-        encoding = self._encodings[tensor]
-        if isinstance(encoding, PerRow):
+        form = self._formats[tensor]
+        if isinstance(form, PerRow):
             if tensor not in self._made:
-                self._made[tensor] = _round_by_rows(builder, tensor, encoding)
+                self._made[tensor] = _round_by_rows(builder, tensor, form)
             return self._made[tensor]
         if tensor not in self._made:
-            others = {node.output for node in self._graph.consumers(tensor)} - self._readers[tensor]
-            self._made[tensor] = self._codes(builder, tensor, encoding, not others)
+            others = {node.output for node in self._graph.consumers(tensor)} - self._takers[tensor]
+            self._made[tensor] = self._codes(builder, tensor, form, is_only_use=not others)
         codes = builder.emit(pool, self._made[tensor]) if pool else self._made[tensor]
-        return builder.emit(ops.Dequantize(), codes, _compact(encoding.steps), _compact(encoding.zeros))
+        return builder.emit(ops.Dequantize(), codes, _compact(form.scales), _compact(form.zero_points))
 
-    def _codes(self, builder: Builder, x: str, encoding: Static, is_only_use: bool) -> str:
+    def _codes(self, builder: Builder, x: str, form: Static, is_only_use: bool) -> str:
         """Round before whatever only moves the values: it then moves bytes, and the rounding joins the layer before."""
         node = builder.producer(x)
-        if not (node and is_only_use and x not in self._graph.returned and _commutes(builder, node, encoding)):
-            return _quantize(builder, x, encoding)
+        if not (node and is_only_use and x not in self._graph.returned and _commutes(builder, node, form)):
+            return _quantize(builder, x, form)
         moved = node.inputs if isinstance(node.op, ops.Concat) else node.inputs[:1]
         joins_channels = isinstance(node.op, ops.Concat) and node.op.axis == builder.types[x].rank - 1
         inputs, start = [], 0
         for name in moved:
-            own = slice(start, start + highest(builder.types[name].channels))
-            start = own.stop if joins_channels else 0
-            alone = name in self._graph.types and self._graph.only_consumer(name) is not None
-            inputs.append(
-                self._codes(builder, name, Static(encoding.steps[own], encoding.zeros[own], encoding.codes), alone)
-            )
+            channels = slice(start, start + highest(builder.types[name].channels))
+            start = channels.stop if joins_channels else 0
+            is_alone = name in self._graph.types and self._graph.only_consumer(name) is not None
+            inputs.append(self._codes(builder, name, form.of_channels(channels), is_alone))
         if isinstance(node.op, ops.Pad):
-            fill = builder.constants[_quantize(builder, node.inputs[1], encoding)]
+            fill = builder.constants[_quantize(builder, node.inputs[1], form)]
             inputs.append(builder.constant(fill.flat[0]))
         reader, builder.origin = builder.origin, node.name
         result = builder.emit(node.op, *inputs, *node.inputs[len(inputs) :])
@@ -105,33 +89,34 @@ class Inserter:
         return result
 
 
-def _commutes(builder: Builder, node: Node, encoding: Static) -> bool:
+def _commutes(builder: Builder, node: Node, form: Static) -> bool:
     """Whether rounding the node's inputs gives the codes of its output, and is not much more work."""
     if not node.inputs:
         return False
     op, before, after = node.op, builder.types[node.inputs[0]], builder.types[node.output]
     if isinstance(op, ops.Concat):
-        return all(
-            isinstance(kind.channels, int) and kind.max_bytes for kind in map(builder.types.__getitem__, node.inputs)
-        )
+        kinds = [builder.types[name] for name in node.inputs]
+        return all(isinstance(kind.channels, int) and kind.max_bytes for kind in kinds)
     if not before.rank or before.channels != after.channels or node.inputs[0] in builder.constants:
         return False
     if isinstance(op, ops.Pad) and node.inputs[1] in builder.constants:
-        return not np.ptp(builder.constants[_quantize(builder, node.inputs[1], encoding)])
+        return not np.ptp(builder.constants[_quantize(builder, node.inputs[1], form)])
     if isinstance(op, ops.Slice | ops.Gather):
-        return op.axis < before.rank - 1 and before.max_bytes <= 4 * after.max_bytes
+        return op.axis < before.rank - 1 and before.max_bytes <= MOST_ROUNDED_IN_VAIN * after.max_bytes
     if isinstance(op, ops.Transpose):
         return op.perm[-1] == before.rank - 1
     return isinstance(op, ops.MaxPool | ops.Reshape | ops.Expand)
 
 
-def _quantize(builder: Builder, x: str, encoding: Static) -> str:
-    if encoding.codes[0]:
-        x = builder.map("Clip", x, *(_compact((code - encoding.zeros) * encoding.steps) for code in encoding.codes))
-    return builder.emit(ops.Quantize(encoding.top), x, _compact(1 / encoding.steps), _compact(encoding.zeros))
+def _quantize(builder: Builder, x: str, form: Static) -> str:
+    codes = form.codes
+    if codes.bottom:  # Quantize itself stops only at 0
+        ends = (_compact((code - form.zero_points) * form.scales) for code in (codes.bottom, codes.top))
+        x = builder.map("Clip", x, *ends)
+    return builder.emit(ops.Quantize(codes.top), x, _compact(1 / form.scales), _compact(form.zero_points))
 
 
-def _layer_on_patches(builder: Builder, node: Node, op: ops.Conv, encoding: PerRow) -> str:
+def _layer_on_patches(builder: Builder, node: Node, op: ops.Conv, form: PerRow) -> str:
     """One sum can have only one scale, so each patch is rounded by itself, for a pointwise layer to read."""
     x, weights, bias = node.inputs
     _, height, width = op.positions(builder.shape(x))
@@ -146,27 +131,88 @@ def _layer_on_patches(builder: Builder, node: Node, op: ops.Conv, encoding: PerR
     if any(op.pads):
         x = builder.emit(ops.Pad((0, *op.pads[:2], 0), (0, *op.pads[2:], 0)), x, 0.0)
     filters = builder.constants[weights]
-    patches = _round_by_rows(builder, x, encoding, taps)
+    patches = _round_by_rows(builder, x, form, taps)
     return builder.emit(ops.Conv(), patches, filters.reshape(len(filters), 1, 1, -1), bias)
 
 
-def _round_by_rows(builder: Builder, x: str, encoding: PerRow, taps: Callable[[str], list[str]] = lambda x: [x]) -> str:
-    gain, offset = 1 / encoding.steps, -encoding.centres / encoding.steps
+def _round_by_rows(builder: Builder, x: str, form: PerRow, taps: Callable[[str], list[str]] = lambda x: [x]) -> str:
+    """evened = (x - centre) / scale;  code = round(evened * levels / max |evened|) + zero point"""
+    gain, offset = 1 / form.scales, -form.centres / form.scales
     if (affine := builder.producer(x, "Fma")) and all(name in builder.constants for name in affine.inputs[1:]):
         x, own_gain, own_offset = affine.inputs  # as after a LayerNorm
         gain, offset = builder.constants[own_gain] * gain, builder.constants[own_offset] * gain + offset
     evened = builder.map("Fma", x, gain, offset)
-    last = builder.types[evened].rank - 1
+    last, zero_point = builder.types[evened].rank - 1, float(form.zero_point)
     peaks = taps(builder.emit(ops.Reduce("peak", last), evened))
     peak = builder.map("Max", reduce(partial(builder.map, "Max"), peaks), LEAST_PEAK)
-    row_gain = builder.map("Div", encoding.levels, peak)
-    parts = [builder.emit(ops.Quantize(encoding.top), each, row_gain, float(encoding.zero)) for each in taps(evened)]
-    codes = builder.emit(ops.Concat(last), *parts) if encoding.taps > 1 else parts[0]
-    rounded = builder.emit(ops.Dequantize(), codes, builder.map("Mul", peak, 1 / encoding.levels), float(encoding.zero))
-    return builder.map("Fma", rounded, *(np.tile(each, encoding.taps) for each in (encoding.steps, encoding.centres)))
+    row_gain = builder.map("Div", form.levels, peak)
+    parts = [builder.emit(ops.Quantize(form.codes.top), each, row_gain, zero_point) for each in taps(evened)]
+    codes = builder.emit(ops.Concat(last), *parts) if form.taps > 1 else parts[0]
+    rounded = builder.emit(ops.Dequantize(), codes, builder.map("Mul", peak, 1 / form.levels), zero_point)
+    return builder.map("Fma", rounded, np.tile(form.scales, form.taps), np.tile(form.centres, form.taps))
 
 
 def _compact(per_channel: Array) -> Array:
     """One number, if all are the same."""
     values = per_channel.astype(np.float32)
     return values if np.ptp(values) else np.array(values[0])
+
+
+@dataclass(frozen=True, eq=False)
+class LayerInput:
+    """A layer's input, as (tensor - zero point) * row scale * scale + offset.
+
+    It is read from the graph and not from the plan, since a pass of the user's may have changed the nodes.
+    """
+
+    tensor: str  # codes, or else the float input itself
+    zero_points: Array
+    row_scales: str | None  # a tensor
+    scales: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, graph: Graph, x: str) -> "LayerInput":
+        ones = np.ones(highest(graph.types[x].channels), FLOAT)
+        return _read_static(graph, x) or _read_per_row(graph, x) or cls(x, 0 * ones, None, ones, 0 * ones)
+
+
+def _read_static(graph: Graph, x: str) -> LayerInput | None:
+    """Dequantize(codes, scales, zero points)"""
+    if (node := _dequantizer(graph, x)) is None:
+        return None
+    codes, *operands = node.inputs
+    scales, zero_points = (_per_channel(graph, name, x) for name in operands)
+    if scales is None or zero_points is None or not np.all(scales > 0):
+        return None
+    whole = np.clip(np.rint(zero_points), 0, np.iinfo(graph.types[codes].dtype).max)
+    return LayerInput(codes, whole, None, scales, (whole - zero_points) * scales)
+
+
+def _read_per_row(graph: Graph, x: str) -> LayerInput | None:
+    """Fma(Dequantize(codes, row scales, zero point), scales, centres)"""
+    affine = graph.producer(x)
+    if not affine or affine.kind != "Fma" or (node := _dequantizer(graph, affine.inputs[0])) is None:
+        return None
+    codes, row_scales, zero_point = node.inputs
+    zero_points, scales, centres = (_per_channel(graph, name, x) for name in (zero_point, *affine.inputs[1:]))
+    if zero_points is None or scales is None or centres is None:
+        return None
+    fits = graph.types[row_scales].channels == 1 and graph.types[codes].shape == graph.types[x].shape
+    return LayerInput(codes, zero_points, row_scales, scales, centres) if fits else None
+
+
+def _dequantizer(graph: Graph, x: str) -> Node | None:
+    """The node that makes each element of x from a code of its own."""
+    node = graph.producer(x)
+    if not node or node.kind != "Dequantize":
+        return None
+    codes = graph.types[node.inputs[0]]
+    return node if codes.dtype == UINT8_CODES.dtype and codes.shape == graph.types[x].shape else None
+
+
+def _per_channel(graph: Graph, constant: str, x: str) -> Array | None:
+    """A constant's value for each channel of x, unless it varies along another axis."""
+    ones = np.ones(highest(graph.types[x].channels), FLOAT)
+    fits = constant in graph.constants and graph.types[constant].shape in ((), ones.shape)
+    return graph.constants[constant] * ones if fits else None

@@ -1,4 +1,3 @@
-"""What quantization did to a model, and holding that within a budget."""
+"""What quantization did to a model, for people to read."""
 
-from passes.report.budget import MeetBudget, has_budget
-from passes.report.report import Report
+from passes.report.report import write_report

@@ -9,46 +9,45 @@ import numpy as np
 from ir import Array, Graph, Node
 from ir.ops import Map
 from ir.tensors import FLOAT
-from passes.context import Context
-from passes.report.facts import Verdict
-from passes.report.likeness import Likeness
-from passes.report.runs import Runner, judged_samples, looks
-from passes.report.verdict import Judge
+from passes.evaluation.sqnr import Sqnr
+from passes.evaluation.testbed import Runner, Testbed, outcomes
+from passes.evaluation.verdict import Judge, Verdict
 from passes.support.parallel import in_parallel
 
-SAMPLES_BY_LAYER = 8
+SAMPLES_BY_LAYER = 8  # builds that show every layer are slow, and the layers' figures only guide
 WORTH_PLAIN_BUILDS = 64  # samples; builds that show no layers run about twice as fast
 
 
 @dataclass(frozen=True)
 class Comparison:
     verdict: Verdict
-    likeness: dict[Node, Likeness]
+    sqnr: dict[Node, Sqnr]
     values: dict[str, Array]  # some float rows of each tensor that is rounded
 
 
 def compare(
-    reference: Graph, graph: Graph, layers: Collection[Node], rounded: Collection[str], context: Context
+    reference: Graph, graph: Graph, layers: Collection[Node], rounded: Collection[str], testbed: Testbed
 ) -> Comparison:
     results = {node: shared[-1] for node in layers if (shared := _shared_results(reference, graph, node))}
     rounded = [name for name in rounded if name in reference.types]
-    judge, count = Judge(reference, context), len(judged_samples(context))
-    runners = _runners(context, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
-    close = list(looks(runners, range(min(count, SAMPLES_BY_LAYER)), context, show_rows=True))
+    judge, count = Judge(reference, testbed), len(testbed.judged)
+    runners = _runners(testbed, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
+    close = list(outcomes(runners, range(min(count, SAMPLES_BY_LAYER)), with_rows=True))
     if count >= WORTH_PLAIN_BUILDS:
         del runners
-        runners = _runners(context, (reference, []), (graph, []))
-    for expected, found in chain(close, looks(runners, range(len(close), count), context)):
+        runners = _runners(testbed, (reference, []), (graph, []))
+    for expected, found in chain(close, outcomes(runners, range(len(close), count))):
         judge.add(expected.outputs, found.outputs)
 
-    likeness = {}
+    sqnr = {}
     for node, result in results.items():
-        pairs = [[look.rows[result] for look in pair] for pair in close]
-        if alike := [(a, b) for a, b in pairs if a.shape == b.shape]:  # a count of boxes may differ
-            likeness[node] = Likeness()
-            likeness[node].add(*map(np.concatenate, zip(*alike)))
+        pairs = [(expected.rows[result], found.rows[result]) for expected, found in close]
+        # A count of boxes may differ between the models, and a width between samples.
+        if alike := [(a.ravel(), b.ravel()) for a, b in pairs if a.shape == b.shape]:
+            sqnr[node] = Sqnr()
+            sqnr[node].add(*map(np.concatenate, zip(*alike)))
     values = {name: np.concatenate([expected.rows[name] for expected, _ in close]) for name in rounded}
-    return Comparison(judge.verdict(), likeness, values)
+    return Comparison(judge.verdict(), sqnr, values)
 
 
 def results_of(graph: Graph, layer: Node) -> Iterator[str]:
@@ -58,9 +57,9 @@ def results_of(graph: Graph, layer: Node) -> Iterator[str]:
         yield (tensor := node.output)
 
 
-def _runners(context: Context, *builds: tuple[Graph, list[str]]) -> list[Runner]:
+def _runners(testbed: Testbed, *builds: tuple[Graph, list[str]]) -> list[Runner]:
     """For graphs and the tensors to watch in each. One is lowered while another's C is compiled."""
-    return list(in_parallel(lambda build: Runner(build[0], context, build[1]), builds))
+    return list(in_parallel(lambda build: Runner(build[0], testbed, build[1]), builds))
 
 
 def _shared_results(reference: Graph, graph: Graph, layer: Node) -> list[str]:

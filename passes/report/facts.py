@@ -1,45 +1,9 @@
 """What the report says. report.json is these classes as they stand; None marks what does not apply or is unknown."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from passes.context import Decision
-
-
-@dataclass(frozen=True)
-class Output:
-    name: str
-    type: str
-    db: float | None  # these three for float outputs only
-    cosine: float | None
-    worst_channel: "Channel | None"
-    agreement: float | None  # the share of top classes, or of whole numbers, that are float's
-
-
-@dataclass(frozen=True)
-class Channel:
-    axis: int
-    index: int
-    db: float
-
-
-@dataclass(frozen=True)
-class Score:
-    measure: Literal["top-1", "metric"]  # top-1 is in percent
-    float32: float
-    int8: float
-
-    @property
-    def drop(self) -> float:
-        return self.float32 - self.int8
-
-
-@dataclass(frozen=True)
-class Verdict:
-    samples: int
-    source: Literal["validation", "held-back", "calibration"]
-    outputs: list[Output]
-    score: Score | None
+from passes.evaluation.verdict import Verdict
+from passes.quantization import Decision
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import jinja2
 
+from passes.evaluation.sqnr import EXACT_DB
 from passes.report import wording
 from passes.report.facts import Facts, Layer, Tensor
-from passes.report.likeness import EXACT_DB
 
 CHART_CEILING_DB = 60
 

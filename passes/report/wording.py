@@ -1,7 +1,8 @@
 """Figures as people read them, on the page and in the terminal alike."""
 
-from passes.report.facts import Facts, Layer, Output, Score, Sizes, Verdict
-from passes.report.likeness import EXACT_DB
+from passes.evaluation.sqnr import in_words as db
+from passes.evaluation.verdict import Output, Score, Verdict
+from passes.report.facts import Facts, Layer, Sizes
 
 SOURCES = {
     "validation": "validation samples",
@@ -9,10 +10,6 @@ SOURCES = {
     "calibration": "calibration samples, too few to hold any back, so expect worse on other data",
 }
 MOST_DECISIONS_SHOWN = 3
-
-
-def db(value: float) -> str:
-    return "exact" if value >= EXACT_DB else f"{value:.1f} dB"
 
 
 def percent(share: float) -> str:

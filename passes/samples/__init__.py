@@ -4,4 +4,3 @@ from passes.samples.embed import EmbedImage
 from passes.samples.loading import Loaded, load_samples
 from passes.samples.slots import Axis, make_slots, spanned_shapes
 from passes.samples.sources import Source, open_source
-from passes.samples.store import naming

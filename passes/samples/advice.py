@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from passes.config import settings as config
-from passes.context import Sample
 from passes.samples.pictures import PictureInput
-from passes.samples.store import fingerprint
+from passes.support.store import Sample, fingerprint
 
 
 @dataclass

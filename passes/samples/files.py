@@ -14,8 +14,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ir import Array, UserError
-from passes.context import Sample
 from passes.samples.slots import Slot, only_slot, require_inputs
+from passes.support.store import Sample
 
 _DAMAGE = (
     OSError,

@@ -8,14 +8,14 @@ import numpy as np
 
 from ir import Array, UserError
 from ir.graph import SEED
-from passes.context import Context, Sample
+from passes.context import Context
 from passes.samples.advice import Survey
 from passes.samples.labels import read_labels
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
 from passes.samples.sources import Entry, Source
-from passes.samples.store import Samples, Store, fingerprint
 from passes.support import cache
+from passes.support.store import Sample, Samples, Store, fingerprint
 
 FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
 

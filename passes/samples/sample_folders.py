@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ir import UserError
-from passes.context import Sample
 from passes.samples import files
 from passes.samples.number_lists import read_numbers
 from passes.samples.slots import Slot, require_inputs
+from passes.support.store import Sample
 
 SUFFIXES = {".npy", ".txt", ".pb"}
 

@@ -10,7 +10,7 @@ from ir import Array, UserError
 from ir.dims import highest, lowest
 from ir.errors import nearest
 from ir.onnx.inputs import ModelInput, Shapes, input_types
-from passes.context import Sample
+from passes.support.store import Sample
 
 
 @dataclass(frozen=True)

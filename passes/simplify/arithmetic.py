@@ -115,16 +115,16 @@ def fold_into_layer_before(builder: Builder, node: Node) -> str | None:
     if not affine or not layer or not (vectors := affine.per_channel(highest(builder.shape(affine.x)[-1]))):
         return None
     gain, offset = vectors
-    inputs = list(layer.inputs)
-    scaled, bias = (2, 3) if isinstance(layer.op, QConv) else (1, 2)
-    if inputs[bias] not in builder.constants or (affine.scales and not _is_own_constant(builder, inputs[scaled])):
+    inputs = layer.operands
+    scaled = "scale" if isinstance(layer.op, QConv) else "weights"
+    if inputs["bias"] not in builder.constants or (affine.scales and not _is_own_constant(builder, inputs[scaled])):
         return None
     builder.begin(layer.name)
     if affine.scales:
         factors = builder.constants[inputs[scaled]]
         inputs[scaled] = builder.constant(factors * gain.astype(FLOAT).reshape(-1, *[1] * (factors.ndim - 1)))
-    inputs[bias] = builder.constant(builder.constants[inputs[bias]] * gain + offset)
-    return builder.emit(layer.op, *inputs)
+    inputs["bias"] = builder.constant(builder.constants[inputs["bias"]] * gain + offset)
+    return builder.emit(layer.op, *inputs.values())
 
 
 def fold_into_layer_after(builder: Builder, node: Node) -> str | None:

@@ -1,5 +1,6 @@
 """Statistics, the classic methods against their definitions, and the gradients behind sensitivities."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +8,20 @@ import pytest
 
 from ir import Builder, TensorType, interpret, ops
 from passes import Config
-from passes.calibration import TensorStatistics, gradients, methods
-from passes.calibration.correlations import Blocks, draw_patches
-from passes.calibration.statistics import Glimpse, extremes
-from passes.calibration.watch import Run
+from passes.calibration import gradients, methods
+from passes.calibration.hessian import Blocks, draw_patches
+from passes.calibration.statistics import TensorObserver, TensorSample, extremes
+from passes.evaluation.tracer import Trace
+from tests.support.trials import admm
 
 
 def observed(samples, percentile=95, batch=3):
     """Statistics of [samples, rows, channels], with a histogram."""
-    seen = TensorStatistics(samples.shape[2], len(samples), percentile)
+    observer = TensorObserver(samples.shape[2], len(samples), percentile)
     for start in range(0, len(samples), batch):
-        seen.add([Glimpse(extremes(rows), rows, len(rows)) for rows in samples[start : start + batch]])
+        observer.add([TensorSample(extremes(rows), rows, len(rows)) for rows in samples[start : start + batch]])
     magnitudes = np.abs(samples[samples != 0].astype(np.float64))
-    seen.histogram = np.histogram(magnitudes, methods.BINS, (0, magnitudes.max()))[0]
-    return seen
+    return replace(observer.finish(), histogram=np.histogram(magnitudes, methods.BINS, (0, magnitudes.max()))[0])
 
 
 def range_by(seen, is_input=False, clamp=None, **calibration):
@@ -81,13 +82,6 @@ def test_kl(seed):
     assert range_by(observed(samples[:, :99]), method="kl").high[-1] == samples[:, :99].max()
 
 
-def admm(values, scale, clamp, rounds):
-    for _ in range(rounds):
-        codes = np.clip(np.round(values / scale), -clamp, clamp)
-        scale = values @ codes / (codes @ codes)
-    return scale
-
-
 @pytest.mark.parametrize("clamp", [127, 7])
 def test_admm(clamp):
     samples = np.random.default_rng(2).laplace(size=(8, 500, 8)).astype(np.float32)
@@ -116,7 +110,7 @@ def test_patches_are_what_filters_meet():
 
 def test_padded_tokens_are_left_out():
     tokens = np.arange(12.0).reshape(1, 4, 3)
-    run = Run({"tokens": tokens, "other": tokens[:, :3]}, {}, {(1, 4): np.array([[False, False, True, True]])})
+    run = Trace({"tokens": tokens, "other": tokens[:, :3]}, {}, {(1, 4): np.array([[False, False, True, True]])})
     assert (run.rows("tokens").max(), len(run.rows("other"))) == (5, 3)
 
 
@@ -151,7 +145,7 @@ def test_gradients_agree_with_differences(name):
     graph = builder.finish({y: y})
     x, nudge = rng.standard_normal((2, 2, 9, 8, 16), np.float32)
     needed = {each: each for node in graph.nodes for each in gradients.needs(node)}
-    run = Run(interpret(graph.with_outputs(needed), {"x": x}), {}, {})
+    run = Trace(interpret(graph.with_outputs(needed), {"x": x}), {}, {})
     change = (interpret(graph, {"x": x + 1e-3 * nudge})[y] - interpret(graph, {"x": x - 1e-3 * nudge})[y]) / 2e-3
     arrived = {y: change}
     for node in reversed(graph.nodes):

@@ -207,6 +207,12 @@ def test_dumps_show_each_pass_and_a_stop_writes_no_bundle(project):
         onnx.checker.check_model(path.with_suffix(".onnx"))
 
 
+def test_the_graph_that_is_compiled_is_dumped_too(project):
+    project.build("--dump-ir", project.folder / "dump", "--stop-after", "codegen").succeeded()
+    dumps = {path.stem[3:]: path.read_text() for path in (project.folder / "dump").glob("*.txt")}
+    assert "QConv" in dumps["compiled"] and dumps["compiled"] != dumps["codegen"]
+
+
 def test_a_change_after_codegen_is_pointed_out(project):
     project.configure(precision="float32", passes=[{"use": "mine.py:DropRelu", "after": "codegen"}])
     assert "too late" in project.build().succeeded().err

@@ -11,7 +11,8 @@ import onnx
 import pytest
 
 import runtime
-from passes.driver import snapshots
+from passes.calibration import calibrate
+from passes.driver import quantizing, snapshots
 from passes.support import cache
 from tests.support.projects import Project, contents, finish, noise, spawn, tiny_model
 
@@ -95,6 +96,19 @@ def test_a_rebuild_runs_no_pass_and_a_new_target_only_codegen(project):
     reused = contents(project.output)
     project.build("--dump-ir", project.folder / "dump").succeeded()  # which runs every pass
     assert contents(project.output) == reused != files
+
+
+def test_other_quantization_settings_reuse_the_profile_and_give_the_same_bytes(project, monkeypatch):
+    calibrations = []
+    monkeypatch.setattr(quantizing, "calibrate", lambda *given: calibrations.append(1) or calibrate(*given))
+    monkeypatch.setattr("passes.calibration.profile.LEAST_SEPARATE_BYTES", 2000)
+    np.savez(project.folder / "samples.npz", x=np.random.default_rng().random((8, 3, 8, 8), np.float32))
+    project.build().succeeded()
+    project.configure(quantization={"time_per_db": 9}).build().succeeded()
+    assert len(calibrations) == 1
+    assert "identical" in project.build("--check").succeeded().out and len(calibrations) == 2
+    project.configure(calibration={"data": "samples.npz", "limit": 7}).build().succeeded()
+    assert len(calibrations) == 3
 
 
 def test_the_cache_is_never_stale(project, monkeypatch):

@@ -1,36 +1,29 @@
 """Rounding, the plan, the settings and the guard, on small graphs whose int8 forms run in numpy."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ir import Builder, Range, TensorType, UserError, interpret, ops, verify
-from passes import Config, Context
-from passes.calibration import Calibrate, FoldRanges, Instrument
-from passes.calibration.correlations import Covariance
+from ir import Range, UserError, interpret, ops
+from ir.formats import INT8_WEIGHTS, UINT8_CODES
+from passes.calibration.hessian import Covariance
+from passes.calibration.profile import Sensitivity
 from passes.codegen import lower
 from passes.codegen.runs import longest_safe_run
 from passes.codegen.targets import REFERENCE
-from passes.quantization import Guard, quantize
-from passes.quantization.rounding import round_filters, weight_limit
-from tests.end_to_end.test_cases import decibels
-from tests.passes.calibration.test_calibration import admm
+from passes.quantization.rounding import round_filters
+from tests.support.trials import Trial, admm, decibels, form_of, layer, weights
 
 
 def correlated(rng, rows, depth):
     return (rng.standard_normal((rows, 8)) @ weights(8, depth) + 0.1 * rng.standard_normal((rows, depth))).astype("f")
 
 
-def weights(*shape):
-    return np.random.default_rng(shape).standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
-
-
-def correlations_of(rows):
+def hessian_of(rows):
     covariance = Covariance(ops.Conv(), rows.shape[1])
     covariance.add(rows[None])
-    return covariance.finish()
+    return covariance.factor()
 
 
 @pytest.mark.parametrize("run", [1, 2, 4, 8, 16])
@@ -39,8 +32,10 @@ def correlations_of(rows):
 def test_runs_cannot_overflow(depth, run, top):
     rng = np.random.default_rng([depth, run])
     filters = np.float32([*rng.standard_t(2, (12, depth)), np.ones(depth), -rng.random(depth), np.zeros(depth)])
-    seen = correlations_of(correlated(rng, 500, depth))
-    [codes], [scales] = round_filters(filters[None], np.ones((1, depth), np.float32), seen, run, 127, top)
+    seen = hessian_of(correlated(rng, 500, depth))
+    [codes], [scales] = round_filters(
+        filters[None], np.ones((1, depth), np.float32), seen, INT8_WEIGHTS.with_run(run), UINT8_CODES.up_to(top)
+    )
     assert longest_safe_run(codes, top) >= min(run, -(-depth // 4))
     assert decibels(filters, codes * scales[:, None]) > 12
 
@@ -49,7 +44,7 @@ def test_feedback_beats_nearest_rounding_on_fresh_inputs():
     rng = np.random.default_rng(0)
     filters, steps = weights(32, 300).astype(np.float32), rng.uniform(0.5, 1, (1, 300)).astype(np.float32)
     [codes], [scales] = round_filters(
-        (filters * steps)[None], steps, correlations_of(correlated(rng, 2000, 300)), 8, 127
+        (filters * steps)[None], steps, hessian_of(correlated(rng, 2000, 300)), INT8_WEIGHTS.with_run(8), UINT8_CODES
     )
     x, nearest = correlated(rng, 200, 300), np.rint(filters * steps / scales[:, None])
     ours, theirs = (decibels(x @ filters.T, x / steps @ (each * scales[:, None]).T) for each in (codes, nearest))
@@ -57,42 +52,8 @@ def test_feedback_beats_nearest_rounding_on_fresh_inputs():
 
 
 def test_sums_fit_32_bits():
-    assert weight_limit(1000, 127) == 127
-    assert 255 * 98304 * weight_limit(98304, 127) < 2**31
-
-
-class Trial:
-    """A float graph, calibrated once and then quantized under any settings."""
-
-    def __init__(self, build, draw, samples=24):
-        rng, builder = np.random.default_rng(0), Builder()
-        self.samples = [draw(rng) for _ in range(samples + 4)]
-        inputs = [builder.input(name, TensorType.of(value)) for name, value in self.samples[0].items()]
-        self.graph = builder.finish({"y": build(builder, *inputs)})
-        context = Context(Config(output=Path()), samples=self.samples[4:])
-        self.instrumented = Instrument()(self.graph, context)
-        self.graph, self.statistics = Calibrate()(self.instrumented, context), context.statistics
-
-    def quantize(self, calibration=None, edit=None, guard=False, **settings):
-        config = Config(output=Path(), calibration=calibration, quantization=settings)
-        self.context = Context(config, samples=self.samples[4:])
-        self.context.statistics = self.statistics
-        self.ranged = (edit or (lambda graph: graph))(FoldRanges()(self.graph, self.context))
-        result = quantize(Guard()(self.ranged, self.context) if guard else self.ranged, self.context)
-        verify(result)
-        self.plan = {choice.name: choice for choice in self.context.plan.values()}
-        return result
-
-    def decibels(self, quantized, part=...):
-        expected, actual = ([interpret(g, x)["y"][part] for x in self.samples[:4]] for g in (self.graph, quantized))
-        return decibels(np.array(expected), np.array(actual))
-
-
-def layer(builder, name, x, outputs, kernel=1, groups=1, scale=1):
-    builder.begin(name)
-    filters = weights(outputs, kernel, kernel, builder.types[x].channels // groups) * scale
-    op = ops.Conv((kernel, kernel), pads=(kernel // 2,) * 4, groups=groups)
-    return builder.name(builder.emit(op, x, filters, 0.1 * weights(outputs)), f"{name}.out")
+    assert INT8_WEIGHTS.summable(1000, UINT8_CODES).limit == 127
+    assert 255 * 98304 * INT8_WEIGHTS.summable(98304, UINT8_CODES).limit < 2**31
 
 
 def small_cnn(b, x):
@@ -123,7 +84,7 @@ def test_default(cnn):
     quantized = cnn.quantize(guard=True)
     assert (len(nodes_of(cnn.instrumented, "Observe")), nodes_of(cnn.graph, "Observe")) == (3, [])
     assert len(nodes_of(quantized, "QConv")) == 5
-    assert [choice.precision for choice in cnn.plan.values()] == ["static", "static", "weights", "static", "static"]
+    assert [form_of(choice) for choice in cnn.plan.values()] == ["static", "static", "weights", "static", "static"]
     measured, predicted = cnn.decibels(quantized), -10 * np.log10(sum(choice.harm for choice in cnn.plan.values()))
     assert measured > 35
     assert predicted == pytest.approx(measured, abs=6)
@@ -154,15 +115,13 @@ def test_an_input_seen_as_one_row_is_not_rounded():
     for samples, precision in ((1, "weights"), (8, "per-row")):
         trial = Trial(lambda b, x: layer(b, "dense", x, 512), draw, samples)
         assert trial.decibels(trial.quantize()) > 28
-        assert trial.plan["dense"].precision == precision
+        assert form_of(trial.plan["dense"]) == precision
 
 
 def test_skip(cnn):
     quantized = cnn.quantize(skip=["expand", "he*"])
     assert [node.name for node in nodes_of(quantized, "Conv")] == ["expand", "head"]
-    assert [(each.name, each.choice) for each in cnn.context.decisions] == [
-        (n, "kept in float") for n in ("expand", "head")
-    ]
+    assert [(each.name, each.choice) for each in cnn.decisions] == [(n, "kept in float") for n in ("expand", "head")]
     assert cnn.decibels(quantized) > 35
 
 
@@ -175,9 +134,9 @@ def test_a_name_that_matches_nothing(cnn, settings):
 def test_runs(cnn):
     assert longest_safe_run(constants_of(cnn.quantize(runs={"head": 16}), "head")[0].reshape(24, -1)) >= 16
     cnn.quantize(time_per_db=1e-3)
-    assert cnn.plan["head"].run >= 8
+    assert cnn.plan["head"].weights.run >= 8
     cnn.quantize(time_per_db=1e-3, narrow_sums=False)
-    assert not any(choice.run for choice in cnn.plan.values())
+    assert not any(choice.weights.run for choice in cnn.plan.values())
 
 
 def test_a_range_is_carried_through_clamp_and_pool(cnn):
@@ -210,10 +169,10 @@ def test_one_minmax_scale(cnn):
 
 
 @pytest.mark.parametrize("method", ["minmax", "percentile", "kl", "admm", "ema"])
-def test_every_method_builds(cnn, method):
-    context = Context(Config(output=Path(), calibration={"method": method}), samples=cnn.samples[4:])
-    quantized = quantize(FoldRanges()(Calibrate()(cnn.instrumented, context), context), context)
-    assert cnn.decibels(quantized) > 20
+def test_every_method_builds(method):
+    trial = Trial(small_cnn, picture, method=method)
+    quantized = trial.quantize({"method": method})
+    assert trial.decibels(quantized) > 20
     assert np.all(constants_of(quantized, "head")[3] == 128) == (method in ("kl", "admm"))
 
 
@@ -239,8 +198,7 @@ def test_classic_weights(cnn, method):
 
 def test_unchanged_layers_are_reused(cnn):
     first = cnn.quantize(runs={"stem": 2})
-    cnn.context.config = Config(output=Path(), quantization={"runs": {"stem": 2, "head": 16}})
-    second = quantize(cnn.ranged, cnn.context)
+    second = cnn.quantize(runs={"stem": 2, "head": 16})
     assert constants_of(first, "stem")[0] is constants_of(second, "stem")[0]
     assert constants_of(first, "head")[0] is not constants_of(second, "head")[0]
 
@@ -255,7 +213,7 @@ def test_tokens_of_any_strength_and_their_table():
     trial = Trial(build, draw)
     trial.samples[0]["strength"] *= 1000
     quantized = trial.quantize()
-    assert trial.plan["dense"].precision == "per-row"
+    assert form_of(trial.plan["dense"]) == "per-row"
     assert max(value.nbytes for value in quantized.constants.values()) == 600 * 32
     assert trial.decibels(quantized) > 33
 
@@ -273,14 +231,14 @@ def test_a_window_on_heavy_tails_gets_a_scale_for_each_patch(geometry):
     trial = Trial(build, draw)
     fixed = trial.decibels(trial.quantize(granularity="tensor"))
     quantized = trial.quantize(runs={"window": 1})
-    assert trial.plan["window"].precision == "per-row"
+    assert form_of(trial.plan["window"]) == "per-row"
     assert trial.decibels(quantized) > fixed + 6
 
 
 def test_codes_give_up_a_bit_where_narrow_weights_do_more_harm(monkeypatch):
     trial = Trial(lambda b, x: layer(b, "deep", x, 256), lambda rng: {"x": np.float32(rng.random((1, 8, 8, 512)))})
     quantized = trial.quantize(time_per_db=0.2)
-    assert (trial.plan["deep"].run, nodes_of(quantized, "Quantize")[0].op.top) == (16, 127)
+    assert (trial.plan["deep"].weights.run, nodes_of(quantized, "Quantize")[0].op.top) == (16, 127)
     assert "gemm int8, runs of 16" in [step.kernel for step in lower(quantized, REFERENCE).steps]
     monkeypatch.setattr("passes.quantization.options.LOWER_TOPS", ())
     assert trial.decibels(quantized) > trial.decibels(trial.quantize(time_per_db=0.2)) + 3
@@ -326,19 +284,31 @@ def twins(rng, side=8):
 def test_a_ruined_channel_is_widened_and_reported():
     trial = Trial(differences, twins)
     assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 30
-    assert [decision.name for decision in trial.context.decisions] == ["difference"]
-    assert trial.plan["ordinary"].precision == "static"
+    assert [decision.name for decision in trial.decisions] == ["difference"]
+    assert form_of(trial.plan["ordinary"]) == "static"
+
+
+def blind(trial):
+    """Make every layer seem harmless."""
+    profile = trial.calibrated.statistics
+    slight = {name: Sensitivity(x.inputs * 1e-9, x.outputs * 1e-9) for name, x in profile.sensitivities.items()}
+    trial.with_profile(replace(profile, sensitivities=slight))
+
+
+def test_a_range_of_the_users_leaves_the_guard_free_elsewhere():
+    trial = Trial(differences, twins)
+    blind(trial)
+    tensor = trial.graph.producer("ordinary.out").inputs[0]
+    quantized = trial.quantize(guard=True, ranges={tensor: (0, 1)})
+    assert trial.decibels(quantized, np.s_[..., 0]) > 30 and form_of(trial.plan["ordinary"]) == "static"
 
 
 def test_the_guard_catches_what_the_plan_misses():
     trial = Trial(differences, twins)
-    blind = trial.statistics.sensitivities
-    blind |= {
-        name: replace(each, inputs=each.inputs * 1e-9, outputs=each.outputs * 1e-9) for name, each in blind.items()
-    }
+    blind(trial)
     assert trial.decibels(trial.quantize(), np.s_[..., 0]) < 3
     assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 30
-    assert [each.name for each in trial.context.decisions if "ruined" in each.reason] == ["difference"]
+    assert [each.name for each in trial.decisions if "ruined" in each.reason] == ["difference"]
 
 
 def thresholded(values):
@@ -356,13 +326,13 @@ def thresholded(values):
 def test_rows_that_a_threshold_shifts_are_not_taken_for_damage():
     trial = thresholded(lambda b, x: layer(b, "boxes", x, 4))
     trial.quantize(guard=True)
-    assert trial.context.decisions == []
+    assert trial.decisions == []
 
 
 def test_what_a_threshold_picks_among_is_guarded():
     trial = thresholded(differences)
     trial.quantize(guard=True)
-    assert [decision.name for decision in trial.context.decisions] == ["difference"]
+    assert [decision.name for decision in trial.decisions] == ["difference"]
 
 
 def test_infinite_values_keep_a_layer_in_float():
@@ -371,4 +341,4 @@ def test_infinite_values_keep_a_layer_in_float():
 
     trial = Trial(build, lambda rng: {"x": rng.random((1, 8, 8, 4), np.float32)}, 4)
     assert not nodes_of(trial.quantize(), "QConv")
-    assert "not finite" in trial.context.decisions[0].reason
+    assert "not finite" in trial.decisions[0].reason

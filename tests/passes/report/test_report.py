@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from passes.report.likeness import EXACT_DB, LOST_DB, Likeness
+from passes.evaluation.sqnr import EXACT_DB, LOST_DB, Sqnr
 from tests.support.reports import Study, classifier
 
 VALIDATION = {"data": "validation.npz", "labels": "labels.txt"}
@@ -120,18 +120,31 @@ def test_sizes_may_vary_with_the_sample_and_with_the_data(tmp_path):
     assert 0.25 <= found["agreement"] <= 1
 
 
-def likeness_of(expected, found):
-    likeness = Likeness(channel_axis=0)
-    likeness.add(np.array(expected, np.float32), np.array(found, np.float32))
-    return likeness
+def test_a_layers_width_may_differ_between_samples(tmp_path):
+    def pairs(graph):
+        tokens = graph.project(graph.input("x", (1, 8, 16), symbols={1: "tokens"}), 16, 16)
+        return [graph.op("MatMul", tokens, graph.op("Transpose", tokens, perm=[0, 2, 1]))]
+
+    study = Study(tmp_path, pairs, calibration={"data": "mixed"})
+    (tmp_path / "mixed").mkdir()
+    for index, x in enumerate(np.load(tmp_path / "samples.npz")["x"]):
+        np.save(tmp_path / "mixed" / f"{index:02}.npy", x[:, : 4 + index % 5])
+    study.build().succeeded()
+    assert [layer["db"] > 25 for layer in study.report()["layers"]] == [True, True]
+
+
+def sqnr_of(expected, found):
+    sqnr = Sqnr(channel_axis=0)
+    sqnr.add(np.array(expected, np.float32), np.array(found, np.float32))
+    return sqnr
 
 
 def test_a_lost_channel_shows_behind_a_perfect_cosine():
-    likeness = likeness_of([[500, -300] * 4, [0.5, 0.9] * 4], [[500, -300] * 4, [0] * 8])
-    assert likeness.cosine > 0.99999 and likeness.worst_channel() == (1, 0)
+    sqnr = sqnr_of([[500, -300] * 4, [0.5, 0.9] * 4], [[500, -300] * 4, [0] * 8])
+    assert sqnr.cosine > 0.99999 and sqnr.worst_channel() == (1, 0)
 
 
 def test_values_that_are_not_finite_must_stay_the_same():
-    assert likeness_of([1, -np.inf, np.nan], [1, -np.inf, np.nan]).db == EXACT_DB
-    assert likeness_of([1, 2, 3], [1, 2, np.nan]).db == LOST_DB
-    assert likeness_of([0, 0], [0, 1]).db == LOST_DB
+    assert sqnr_of([1, -np.inf, np.nan], [1, -np.inf, np.nan]).db == EXACT_DB
+    assert sqnr_of([1, 2, 3], [1, 2, np.nan]).db == LOST_DB
+    assert sqnr_of([0, 0], [0, 1]).db == LOST_DB

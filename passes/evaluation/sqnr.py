@@ -1,4 +1,4 @@
-"""How close a tensor is to its float counterpart, summed up sample by sample."""
+"""A tensor's signal-to-quantization-noise ratio against its float counterpart, summed up sample by sample."""
 
 import numpy as np
 
@@ -15,7 +15,11 @@ def decibels(signal: float, noise: float) -> float:
         return float(np.clip(10 * np.log10(signal / noise), LOST_DB, EXACT_DB))
 
 
-class Likeness:
+def in_words(db: float) -> str:
+    return "exact" if db >= EXACT_DB else f"{db:.1f} dB"
+
+
+class Sqnr:
     """The signal is each sample's variance, so that a common offset does not flatter. All error counts as noise."""
 
     def __init__(self, channel_axis: int | None = None) -> None:

@@ -11,6 +11,7 @@ from ir.ops import QConv
 from ir.tensors import CODE
 from passes.codegen.program import StepInfo
 from passes.context import Context
+from passes.quantization.activations import PerRow
 from passes.report.comparison import Comparison, results_of
 from passes.report.facts import Layer, Tensor
 
@@ -55,15 +56,15 @@ def describe_layers(
     tensors: Mapping[str, Tensor],
     context: Context,
 ) -> Iterator[Layer]:
-    work, plan = work_by_layer(graph), context.plan
+    work, plan = work_by_layer(graph), context.plan.choices if context.plan else {}
     all_work, all_harm = sum(work.values()), sum(choice.harm for choice in plan.values())
     # A step that only rounds a layer's input bears its name too, but comes before the layer's own.
     kernels = {name: step.kernel for step in steps if step.macs for name in step.nodes}
     for node, macs in work.items():
         choice = next((plan[name] for name in results_of(graph, node) if name in plan), None)
-        likeness = comparison.likeness.get(node) if comparison else None
+        sqnr = comparison.sqnr.get(node) if comparison else None
         source, precision = choice.source if choice else node.inputs[0], _precision(graph, node)
-        if choice and choice.precision == "per-row":
+        if choice and isinstance(choice.inputs, PerRow):
             precision += " per row"
         yield Layer(
             name=node.name,
@@ -72,8 +73,8 @@ def describe_layers(
             precision=precision,
             kernel=kernels.get(node.name, ""),
             work=macs / all_work,
-            db=likeness.db if likeness else None,
-            cosine=likeness.cosine if likeness else None,
+            db=sqnr.db if sqnr else None,
+            cosine=sqnr.cosine if sqnr else None,
             clamped=tensors[source].clamped if precision == "int8" and source in tensors else None,
             harm=float(choice.harm / all_harm) if choice and all_harm else None,
         )

@@ -1,4 +1,12 @@
-"""How the inputs that one filter meets vary together, which lets later weights make up for the rounding of earlier."""
+"""How the inputs that one filter meets vary together, which lets later weights make up for the rounding of earlier.
+
+Errors d in a filter's weights give its output the variance dᵀ H d, where the Hessian H is the inputs' covariance.
+With H = U D Uᵀ, for a diagonal D and an upper triangular U with ones on its diagonal, that is
+
+    Σ_k D_k · (d_k + Σ_{j<k} U_jk · d_j)²
+
+so weight k can cancel the errors before it, all but its own rounding. This is the factoring behind GPTQ.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,10 +19,14 @@ from ir import Array
 from ir.ops import Convolution
 
 PIECE = 64  # consecutive weights that stay in one block, so that it holds whole runs
-DENSE_PIECES, WINDOW_PIECES, MINOR_PIECES = 12, 3, 2  # the most in a block
+# The most pieces in a block, whose memory grows with their square: a transformer's 768 channels; one column of a 3x3
+# window; and less for a layer that hardly matters.
+DENSE_PIECES, WINDOW_PIECES, MINOR_PIECES = 12, 3, 2
 FEW_ROWS = 32  # with fewer, numpy takes longer to mirror a symmetric product than to compute both halves
-LEAST_DAMPING = 3e-3
+LEAST_DAMPING = 3e-3  # added to the diagonal, as a share of it; GPTQ adds a hundredth whatever the count of rows
 PIXEL_DAMPING = 0.03  # neighbouring pixels are alike in every picture, so their correlations deserve more trust
+MOST_PIXEL_CHANNELS, LARGEST_PIXEL_BLOCK = 4, 255  # RGBA; the few rows of a patch embedding deserve no such trust
+CACHED_PRODUCTS = 2**17  # a megabyte of float64
 
 
 @dataclass(frozen=True)
@@ -53,11 +65,13 @@ class Blocks:
 
 
 @dataclass(frozen=True, eq=False)
-class Correlations:
+class Hessian:
+    """A layer's, factored."""
+
     blocks: Blocks
     mean: Array  # [groups, depth]
-    feedback: Array  # [blocks, k, j]: how much of weight j's error weight k takes on, for j < k
-    residual: Array  # [groups, depth]: the variance of each input that the later ones do not explain
+    feedback: Array  # Uᵀ, as [blocks, k, j]: how much of weight j's error weight k takes on, for j < k
+    residual: Array  # D, as [groups, depth]: the variance of each input that the later ones do not explain
 
 
 class Covariance:
@@ -65,8 +79,9 @@ class Covariance:
 
     def __init__(self, op: Convolution, depth: int, is_minor: bool = False) -> None:
         blocks = self.blocks = Blocks.of(op, depth, is_minor)
-        reads_pixels = op.groups == 1 and op.kernel != (1, 1) and depth <= 4 * math.prod(op.kernel)
-        self.count, self._damping = 0, PIXEL_DAMPING if reads_pixels and blocks.size < 256 else 1
+        reads_pixels = op.groups == 1 and op.kernel != (1, 1) and depth <= MOST_PIXEL_CHANNELS * math.prod(op.kernel)
+        self.count = 0
+        self._damping = PIXEL_DAMPING if reads_pixels and blocks.size <= LARGEST_PIXEL_BLOCK else 1
         self._origin = np.zeros((blocks.groups, 1, blocks.depth), np.float32)  # near the mean, so that little cancels
         self._sum = np.zeros(self._origin.shape)
         self._products = np.zeros((blocks.groups * blocks.count, blocks.size, blocks.size), np.float32)
@@ -85,7 +100,7 @@ class Covariance:
         for part in self._parts():
             self._products[part] += split[part].mT @ other[part]
 
-    def finish(self) -> Correlations | None:
+    def factor(self) -> Hessian | None:
         """Factor the sums, in their own memory. None if the inputs were not all finite."""
         if not self.count or not np.isfinite(self._products).all():
             return None
@@ -104,11 +119,11 @@ class Covariance:
             pivots = factor[:, diagonal, diagonal]
             self._products[part] = (factor / pivots[:, None]).mT
             residual[part, 0] = pivots**2 * variance / (variance * (1 + doubt) + floor)
-        return Correlations(self.blocks, mean[:, 0], self._products, self.blocks.join(residual)[:, 0])
+        return Hessian(self.blocks, mean[:, 0], self._products, self.blocks.join(residual)[:, 0])
 
     def _parts(self) -> list[slice]:
         """Of the blocks: enough at a time to fill a cache, and no more."""
-        step = max(1, 2**17 // self.blocks.size**2)
+        step = max(1, CACHED_PRODUCTS // self.blocks.size**2)
         return [slice(start, start + step) for start in range(0, len(self._products), step)]
 
 

@@ -8,11 +8,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import runtime
-from ir import UserError
-from passes.context import Sample
+from ir import Array, UserError
+
+Sample: TypeAlias = dict[str, Array]  # one run's inputs, by name
 
 
 class Store:

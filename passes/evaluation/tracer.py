@@ -1,0 +1,74 @@
+"""Running a graph as C, to look at its tensors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ir import Array, Graph, showing
+from ir.dims import as_symbol
+from ir.ops import Attention
+from passes.bundle import Toolchain, load_graph
+from passes.codegen import lower
+from passes.support.store import Sample, naming
+
+MASKED = -1000  # exp() of this is 0 in float32, so an attention mask this low leaves a key no weight
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a graph computed for one sample."""
+
+    values: Mapping[str, Array]
+    sizes: Mapping[str, int]  # of the symbols
+    padding: Mapping[tuple[int, ...], Array]  # by [batch, tokens]: true for the tokens that attention ignores
+
+    def padded(self, shape: tuple[int, ...]) -> Array | None:
+        """For a tensor of tokens, which of its rows are padding."""
+        for tokens, is_padding in self.padding.items():
+            if shape[:-1] in (tokens, (is_padding.size,)):
+                return is_padding.ravel()
+        return None
+
+    def rows(self, tensor: str) -> Array:
+        """A tensor as rows of channels, without padded tokens."""
+        value = np.atleast_1d(self.values[tensor])
+        rows = value.reshape(np.prod(value.shape[:-1], dtype=int), value.shape[-1])
+        padded = self.padded(value.shape)
+        return rows if padded is None else rows[~padded]
+
+
+class Tracer:
+    """A build of a graph that returns the tensors asked for."""
+
+    def __init__(self, graph: Graph, tensors: Iterable[str], toolchain: Toolchain, threads: int = 1) -> None:
+        self._graph = graph
+        attentions = (node for node in graph.nodes if isinstance(node.op, Attention))
+        self._masks = list(dict.fromkeys(name for node in attentions for name in node.inputs[3:]))
+        computed = {node.output for node in graph.nodes}
+        wanted = [name for name in dict.fromkeys((*tensors, *self._masks)) if name in computed]
+        self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
+        self._model = None
+        if wanted:
+            hasty, lowering = replace(toolchain, is_hasty=True), partial(lower, plain_nans=False)
+            self._model = load_graph(showing(graph, wanted), hasty, threads, lower=lowering)
+
+    def trace(self, samples: Sequence[Sample], index: int) -> Trace:
+        sample = samples[index]
+        with naming(samples, index):
+            computed = self._model.run(sample) if self._model else {}
+        values = {**self._graph.constants, **sample, **computed}
+        return Trace(values, self._sizes(values), self._padding(values))
+
+    def _sizes(self, values: Mapping[str, Array]) -> dict[str, int]:
+        dims = (pair for name in self._symbolic for pair in zip(self._graph.types[name].shape, values[name].shape))
+        return {symbol.name: size for dim, size in dims if (symbol := as_symbol(dim))}
+
+    def _padding(self, values: Mapping[str, Array]) -> dict[tuple[int, ...], Array]:
+        """A token is padding if every mask of its shape hides it from every query."""
+        padding: dict[tuple[int, ...], Array] = {}
+        for name in self._masks:
+            hidden = np.all(values[name] <= MASKED, axis=(1, 2))
+            padding[hidden.shape] = padding.get(hidden.shape, hidden) & hidden
+        return {tokens: hidden for tokens, hidden in padding.items() if hidden.any() and not hidden.all()}

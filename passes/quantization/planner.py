@@ -1,0 +1,42 @@
+"""The one object that makes plans and applies them."""
+
+import logging
+from functools import lru_cache
+
+from ir import Graph
+from passes.calibration import Profile
+from passes.quantization import scales
+from passes.quantization.options import Group, Problem
+from passes.quantization.plan import Plan
+from passes.quantization.policy import Policy
+from passes.quantization.solver import aim_for, solve
+from passes.quantization.weights import WeightRounder
+from passes.support.parallel import in_parallel
+
+
+class Planner:
+    """Graphs, policies and plans never change, so it can remember its last answers.
+
+    The passes then get for nothing the plan and the graphs that the guard has just tried, and a search rounds again
+    only the layers whose choice has changed.
+    """
+
+    def __init__(self, original: Graph, profile: Profile, log: logging.Logger) -> None:
+        """`original` is the float graph whose nodes the config names."""
+        self.profile = profile
+        self.plan = lru_cache(1)(lambda graph, policy: make_plan(graph, profile, policy, original))
+        self.insert_scales = lru_cache(1)(scales.insert_scales)
+        self.quantize_weights = lru_cache(1)(WeightRounder(profile, log).quantize)
+
+    def apply(self, plan: Plan) -> Graph:
+        """The quantized graph, as the passes `insert_scales` and `quantize_weights` make it."""
+        return self.quantize_weights(self.insert_scales(plan), plan)
+
+
+def make_plan(graph: Graph, profile: Profile, policy: Policy, original: Graph) -> Plan:
+    problem = Problem(graph, profile, policy, original)
+    groups = list(in_parallel(Group.options, problem.groups()))
+    aim = aim_for(graph) if policy.is_automatic else None
+    choices = solve(groups, problem.fixed_cycles(), problem.settings.time_per_db, aim).choices
+    in_order = {node.output: choices[node.output] for node in graph.nodes if node.output in choices}
+    return Plan(graph, policy, in_order, problem.skipped, problem.dictated())
