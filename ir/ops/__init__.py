@@ -8,6 +8,7 @@ from ir.ops.indexing import GatherAlong, Locate, Resample, Scatter
 from ir.ops.movement import Concat, Expand, Gather, Iota, Observe, Pad, Reshape, Sizes, Slice, Transpose
 from ir.ops.recurrent import Recurrent
 from ir.ops.reductions import Accumulate, ArgReduce, Reduce
+from ir.ops.regions import RoiAlign
 from ir.ops.rows import Attention, MatMul, Normalize, Softmax
 from ir.ops.selection import NonMaxSuppression, NonZero, TopK, Trim
 from ir.ops.windows import AveragePool, Conv, Convolution, MaxPool, QConv, Window

@@ -15,7 +15,6 @@ PENDING = {
     # sizes.py
     "range_to_longest": BOTH,
     "resize_by_input": BOTH,
-    "adaptive_roi_align": BOTH,
     "counted_mask": BOTH,
     "empty_in_samples": BOTH,
     "squeeze_of_symbol": BOTH,

@@ -45,7 +45,7 @@ def decibels(expected, actual):
     return 10 * np.log10(np.square(expected, dtype=np.float64).sum() / (noise + 1e-300))
 
 
-@pytest.mark.parametrize("name", cases("float32"))
+@pytest.mark.parametrize("name", list(cases("float32")))
 def test_float32(name, tmp_path):
     facts, outputs = outcome(ALL_CASES[name].write(tmp_path), precision="float32")
     for expected, actual in outputs.values():
@@ -53,7 +53,7 @@ def test_float32(name, tmp_path):
         assert np.abs(actual - expected).max() <= facts["float_tolerance"] * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("name", cases("int8"))
+@pytest.mark.parametrize("name", list(cases("int8")))
 def test_default_int8(name, tmp_path):
     facts, outputs = outcome(ALL_CASES[name].write(tmp_path))
     parts = list(outputs.values())

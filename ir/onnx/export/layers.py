@@ -9,6 +9,7 @@ from ir.onnx.export.elementwise import ONE, ZERO, as_type
 from ir.onnx.export.writer import Operand, Writer, exporter
 from ir.ops import Attention, AveragePool, Conv, Convolution, MatMul, MaxPool, Normalize, QConv, Softmax, Window
 from ir.ops.base import numbers
+from ir.ops.regions import RoiAlign
 from ir.tensors import CODE, FLOAT
 
 CHANNELS_FIRST, CHANNELS_LAST, HEADS_FIRST = (0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3)
@@ -71,6 +72,22 @@ def average_pool(writer: Writer, op: AveragePool, x: str) -> str:
     if not _needs_pad_node(op):
         return mean
     return writer.node("Div", mean, pooled(writer.node("Expand", ONE, writer.sizes((1, *kind.shape[1:3], 1)))))
+
+
+@exporter(RoiAlign)
+def roi_align(writer: Writer, op: RoiAlign, x: str, boxes: str, images: str) -> str:
+    pooled = writer.node(
+        "RoiAlign",
+        writer.node("Transpose", x, perm=CHANNELS_FIRST),
+        boxes,
+        images,
+        mode="avg" if op.function == "mean" else op.function,
+        output_height=op.bins[0],
+        output_width=op.bins[1],
+        sampling_ratio=op.points,
+        coordinate_transformation_mode="half_pixel" if op.half_pixel else "output_half_pixel",
+    )
+    return writer.node("Transpose", pooled, perm=CHANNELS_LAST)
 
 
 def _needs_pad_node(op: Window) -> bool:

@@ -36,6 +36,7 @@ OPERATORS = {
     "QConv": Stored(ops.QConv, _WINDOW | _fields("groups", "density")),
     "MaxPool": Stored(ops.MaxPool, _WINDOW),
     "AveragePool": Stored(ops.AveragePool, _WINDOW),
+    "RoiAlign": Stored(ops.RoiAlign, _fields("function", "bins", "points", "half_pixel")),
     # Rows
     "Normalize": Stored(ops.Normalize, _fields("epsilon", "centred")),
     "Softmax": Stored(ops.Softmax, {}),

@@ -113,29 +113,10 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "",
 ) -> Value:
-    """`sampling_ratio` must not be 0."""
     site.choice("mode", mode, ("avg", "max"))
-    if sampling_ratio <= 0:
-        raise site.error("an adaptive sampling_ratio is not supported", "Export the model with sampling_ratio=2.")
     is_centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else site.opset >= 16
-    corners, axes = regions * spatial_scale - 0.5 * is_centred, []
-    points = (regions.shape[0], output_height, output_width, sampling_ratio, sampling_ratio)
-    for axis, (size, bins) in enumerate(zip(x.shape[2:], points[1:3])):
-        start, end = (corners.at(1, column - axis).along(0, 5) for column in (1, 3))
-        step = (end - start if is_centred else (end - start).maximum(1)) / bins
-        within = (site.iota(sampling_ratio, FLOAT).along(3 + axis, 5) + 0.5) * step / sampling_ratio
-        places = (start + site.iota(bins, FLOAT).along(1 + axis, 5) * step + within).expand(*points)
-        taps, is_near = _Taps.around(places.clip(0, size - 1)), (places >= -1) & (places <= size)
-        axes.append(_Taps(taps.cells, where(is_near.reshape(places.size), taps.weights, 0)))
-    rows, weights = _tables(x.shape[2:], images.cast(INDEX).along(0, 5).expand(*points), axes)
-    rows, taps_per_bin = site.checked(rows), 4 * sampling_ratio**2
-    if mode == "avg":
-        tables = (each.reshape(product(points[:3]), taps_per_bin) for each in (rows, weights / sampling_ratio**2))
-        pooled = _pixels(x).apply(ops.Resample(0), *tables)
-    else:
-        weighted = _pixels(x).take(0, rows) * weights.unsqueeze(-1)
-        pooled = weighted.reshape(product(points[:3]), taps_per_bin, x.shape[1]).reduce("max", 1)
-    return pooled.reshape(*points[:3], x.shape[1]).move_axis(-1, 1)
+    op = ops.RoiAlign("mean" if mode == "avg" else mode, (output_height, output_width), sampling_ratio, is_centred)
+    return x.move_axis(1, -1).apply(op, regions * spatial_scale, site.checked(images)).move_axis(-1, 1)
 
 
 @importer("DeformConv")

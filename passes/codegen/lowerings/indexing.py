@@ -3,6 +3,7 @@
 from ir import Node
 from ir.dims import as_symbol, highest, product
 from ir.ops import Gather, GatherAlong, Iota, Locate, NonMaxSuppression, NonZero, Resample, Scatter, Sizes, TopK, Trim
+from ir.ops.regions import MOST_POINTS, RoiAlign
 from passes.codegen.costs import PANEL
 from passes.codegen.lowerings.movement import copy_whole
 from passes.codegen.lowerings.walks import byte_strides, instantiate, number_type
@@ -172,3 +173,29 @@ def trim(step: Step, node: Node, op: Trim) -> None:
         capacity=capacity,
     )
     _copy_first_input(step, node)
+
+
+@lowering(RoiAlign)
+def roi_align(step: Step, node: Node, op: RoiAlign) -> None:
+    x, boxes, images = node.inputs
+    batch, height, width, channels = step.type(x).shape
+    step.call(
+        "roi_align",
+        work=step.type(node.output).size * 2,  # about 16 weighted cells for each result, a vector at a time
+        fault="a box's image is outside the batch",
+        source=step.at(x),
+        boxes=step.at(boxes),
+        images=step.at(images),
+        target=step.at(node.output),
+        batch=batch,
+        height=height,
+        width=width,
+        channels=channels,
+        count=step.type(boxes).shape[0],
+        rows=op.bins[0],
+        columns=op.bins[1],
+        points=op.points,
+        most_points=MOST_POINTS,
+        is_max=int(op.function == "max"),
+        half_pixel=int(op.half_pixel),
+    )
