@@ -13,10 +13,11 @@ from ir.dims import maximum, minimum
 from ir.onnx import import_model, read_model
 from ir.onnx.export import exporter, has_lock, lock, locked_graph, save_onnx, to_onnx
 from ir.onnx.export.writer import EXPORTERS
-from ir.ops import Control, (
+from ir.ops import (
     Accumulate,
     Attention,
     AveragePool,
+    Control,
     Conv,
     Dequantize,
     MaxPool,
