@@ -5,6 +5,7 @@ from ir.ops.base import Move, Op
 from ir.ops.control import Carried, Control, Final, Iteration, Recorded, Repeat, Select, Stacked
 from ir.ops.elementwise import ELEMENTWISE, Cast, Dequantize, Map, Quantize
 from ir.ops.indexing import GatherAlong, Locate, Resample, Scatter
+from ir.ops.integer_attention import QAttention
 from ir.ops.movement import Concat, Expand, Gather, Iota, Observe, Pad, Reshape, Sizes, Slice, Transpose
 from ir.ops.recurrent import Recurrent
 from ir.ops.reductions import Accumulate, ArgReduce, Reduce

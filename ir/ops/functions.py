@@ -55,6 +55,27 @@ def exp(x: Term) -> Term:
     return polynomial(rest, 0.016580634, 0.08379597, 0.33335274, 0.99998295, 1.9999994, 2) * to_exponent(shifted)
 
 
+def _short_exp(x: Term, *coefficients: float) -> Term:
+    """As `exp`, for an x that is at most 0, with fewer terms. It is exactly 1 at 0, never more, and 0 for NaN."""
+    x = larger(x, -87.5)
+    rounder = ROUNDER + EXPONENT_BIAS - 1
+    shifted = fma(x, LOG2_E, rounder)
+    fraction = fma(x, LOG2_E, rounder - shifted)
+    return polynomial(fraction, *coefficients, 2) * to_exponent(shifted)
+
+
+@formula
+def rough_exp(x: Term) -> Term:
+    """Within 0.2%, for a softmax whose weights are rounded to 8 bits."""
+    return _short_exp(x, 0.47972924, 1.4058876)
+
+
+@formula
+def quick_exp(x: Term) -> Term:
+    """Within 0.011%, for one with wider weights."""
+    return _short_exp(x, 0.11001806, 0.4844225, 1.3865659)
+
+
 @bounded_formula(span=(0, 1))
 def sigmoid(x: Term) -> Term:
     return 1 / (1 + exp(-x))

@@ -35,6 +35,8 @@ BOUNDS = {
     "Ceil": (np.ceil, 0, 0),
     "CopySign": (lambda size, x: np.where(x < 0, -size, size), 0, 0),
     "Exp": (np.exp, 2.5, 2e-38),
+    "RoughExp": (np.exp, 33_000, 2e-38),
+    "QuickExp": (np.exp, 1_800, 2e-38),
     "Sigmoid": (sigmoid, 4, 2e-38),
     "Silu": (lambda x: x * sigmoid(x), 4, 1e-35),
     "Tanh": (np.tanh, 3, 0),
@@ -69,6 +71,7 @@ BOUNDS = {
 LARGEST = {"Sin": 2**17, "Cos": 2**17, "Tan": 2**17}  # of the finite inputs that a bound holds for
 FINITE_ONLY = ("Gelu", "QuickGelu", "QuickSilu")  # for which the truth is infinity times zero
 FINITE_OPTIONS = ("Clip", "HardSigmoid")
+NEVER_POSITIVE = ("RoughExp", "QuickExp")  # a softmax has subtracted the largest score
 
 
 def floats(rng, count):
@@ -98,6 +101,8 @@ def test_errors_are_bounded(name):
     inputs = operands(name, 10_000)
     finite = np.isfinite(inputs)
     kept = np.where(finite[0], np.abs(inputs[0]) <= LARGEST.get(name, np.inf), name not in FINITE_ONLY)
+    if name in NEVER_POSITIVE:
+        kept = inputs[0] <= 0
     assert_within(name, inputs[:, kept & (finite[1:].all(0) | (name not in FINITE_OPTIONS))])
 
 

@@ -7,7 +7,19 @@ import numpy as np
 from ir.dims import Expr, highest
 from ir.onnx.export.elementwise import ONE, ZERO, as_type
 from ir.onnx.export.writer import Operand, Writer, exporter
-from ir.ops import Attention, AveragePool, Conv, Convolution, MatMul, MaxPool, Normalize, QConv, Softmax, Window
+from ir.ops import (
+    Attention,
+    AveragePool,
+    Conv,
+    Convolution,
+    MatMul,
+    MaxPool,
+    Normalize,
+    QAttention,
+    QConv,
+    Softmax,
+    Window,
+)
 from ir.ops.base import numbers
 from ir.ops.regions import RoiAlign
 from ir.tensors import CODE, FLOAT
@@ -119,8 +131,9 @@ def same_in_onnx(writer: Writer, op: Softmax | MatMul, *inputs: str) -> str:
     return writer.node(op.kind, *inputs)
 
 
-@exporter(Attention)
+@exporter(Attention, QAttention)
 def attention(writer: Writer, op: Attention, q: str, k: str, v: str, *mask: str) -> str:
+    """An integer one finds its scales as it runs, so it is written in float: only the lock holds its widths."""
     q, k, v = (
         writer.node("Transpose", x, perm=perm) for x, perm in zip((q, k, v), (HEADS_FIRST, CHANNELS_LAST, HEADS_FIRST))
     )

@@ -42,6 +42,7 @@ OPERATORS = {
     "Softmax": Stored(ops.Softmax, {}),
     "MatMul": Stored(ops.MatMul, {}),
     "Attention": Stored(ops.Attention, _fields("scale")),
+    "QAttention": Stored(ops.QAttention, _fields("scale", "score_bits", "value_bits")),
     "Recurrent": Stored(ops.Recurrent, _fields("cell", "activations", "reverse", "clip")),
     # Movement
     "Reshape": Stored(ops.Reshape, _fields("shape")),
@@ -82,7 +83,7 @@ FUNCTIONS = _fields(
     *("Add", "Sub", "Mul", "Div", "Min", "Max", "Neg", "Abs", "Fma", "Sqrt", "Floor", "Round", "Where"),
     *("Less", "LessOrEqual", "Equal", "And", "Or", "Xor", "Not", "Remainder", "ShiftLeft", "ShiftRight"),
     *("ToExponent", "FromExponent", "Ceil", "CopySign", "Sign", "Fmod", "Exp", "ExpMinusOne", "Log", "LogOnePlus"),
-    *("Pow", "Erf", "ErfcOfMagnitude"),
+    *("Pow", "Erf", "ErfcOfMagnitude", "RoughExp", "QuickExp"),
     *("Relu", "Clip", "LeakyRelu", "Elu", "HardSigmoid", "HardSwish", "Sigmoid", "Softplus", "Mish"),
     *("Silu", "QuickSilu", "Gelu", "GeluTanh", "QuickGelu"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),

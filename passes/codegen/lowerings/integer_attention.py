@@ -1,0 +1,104 @@
+"""Integer attention: the form that each target holds its codes in, the scratch, and the cost."""
+
+from enum import IntEnum
+
+from ir import Node
+from ir.dims import ceil_div, highest, product
+from ir.ops import QAttention
+from ir.ops.integer_attention import HIDING_GAP, LEAST_PEAK
+from passes.codegen.costs import PANEL
+from passes.codegen.formulas import float_literal
+from passes.codegen.lowerings.walks import instantiate
+from passes.codegen.program import aligned
+from passes.codegen.step import Step, lowering
+from passes.codegen.targets import Target
+
+WORD, VECTOR = 4, 4 * PANEL  # bytes
+MOST_PANELS = 2  # of queries in a tile, on any target
+
+
+class Form(IntEnum):
+    """`code_form` in exact_products.h: the codes in a word."""
+
+    AS_FLOATS = 1
+    AS_INT16 = 2
+    AS_BYTES = 4
+
+
+def product_cycles(bits: int, target: Target) -> dict[Form, float]:
+    """For each form that is exact on a target, the cycles to multiply one code by 16."""
+    words = {Form.AS_FLOATS: target.float_cycles, Form.AS_INT16: target.int16_cycles}
+    if bits == 8 and not target.narrow:
+        words[Form.AS_BYTES] = target.code_cycles
+    return {form: cycles / form for form, cycles in words.items()}
+
+
+def quickest_form(bits: int, target: Target) -> Form:
+    cycles = product_cycles(bits, target)
+    return min(cycles, key=cycles.__getitem__)
+
+
+@lowering(QAttention)
+def integer_attention(step: Step, node: Node, op: QAttention) -> None:
+    q, k, v, *mask = node.inputs
+    batches, queries, heads, _ = step.type(q).shape
+    keys, depth, value_depth = step.type(k).shape[1], highest(step.type(q).channels), highest(step.type(v).channels)
+    masks = step.type(mask[0]).shape if mask else (1, 1, 1, keys)
+    score_form, value_form = quickest_form(op.score_bits, step.target), quickest_form(op.value_bits, step.target)
+    form, mask_by_query = op.value_format, masks[2] != 1
+    constants = {
+        "depth": depth,
+        "value_depth": value_depth,
+        "key_block": form.key_block,
+        "score_form": score_form.name,
+        "value_form": value_form.name,
+        "score_levels": op.score_levels(depth),
+        "weight_levels": form.weight_levels,
+        "value_levels": form.value_levels,
+        "least_peak": float_literal(LEAST_PEAK),
+        "rough_exp": int(form.exp == "RoughExp"),
+        "mask_by_query": int(mask_by_query),
+        "unsigned_bytes": int(not step.target.signed),
+    }
+    most_keys, room, value_room = (ceil_div(highest(size), PANEL) * PANEL for size in (keys, depth, value_depth))
+    block = min(most_keys, form.key_block)
+    sizes = {
+        **dict.fromkeys(("visible", "biases", "seen"), most_keys * WORD),
+        "mask_columns": most_keys * MOST_PANELS * VECTOR if mask_by_query else 0,
+        "key_codes": most_keys * room * WORD // score_form,
+        "query_gains": room * WORD,
+        "value_codes": most_keys * value_room * WORD // value_form,
+        **dict.fromkeys(("value_steps", "value_means"), value_room * WORD),
+        "value_offsets": ceil_div(most_keys, form.key_block) * value_room * WORD,
+        "query_columns": room * VECTOR,
+        "query_codes": room * MOST_PANELS * VECTOR // score_form,
+        "scores": block * MOST_PANELS * VECTOR,
+        "weight_codes": block * MOST_PANELS * VECTOR // value_form,
+        "sums": value_room * MOST_PANELS * VECTOR,
+    }
+    regions, end = {}, 0
+    for name, size in sizes.items():
+        regions[name], end = end, end + aligned(size)
+    step.reserve_scratch(end)
+    step.call(
+        "integer_attention",
+        label=f"attention int{op.score_bits}, int{op.value_bits}",
+        work=op.macs(step.type(node.output), *step.graph.input_types(node)) // 32,
+        q=step.at(q),
+        k=step.at(k),
+        v=step.at(v),
+        mask=step.at(mask[0]) if mask else None,
+        target=step.at(node.output),
+        batches=batches,
+        heads=heads,
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        value_depth=value_depth,
+        mask_strides=[0 if masks[axis] == 1 else product(masks[axis + 1 :]) for axis in range(3)],
+        key_multiple=PANEL,
+        scale=op.scale,
+        hiding_gap=float(HIDING_GAP),
+        regions=regions,
+        attend=instantiate(step, "attention_head", "attention_head", *(f".{x} = {y}" for x, y in constants.items())),
+    )
