@@ -50,6 +50,7 @@ class Graph:
     constants: Mapping[str, Array]
     types: Mapping[str, TensorType]
     ranges: Mapping[str, Range] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)  # only on its way to or from a quantized.onnx
 
     @cached_property
     def network(self) -> nx.DiGraph:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -32,6 +32,7 @@ class Context:
     held_out: Sequence[Sample] = ()  # the validation set, or samples held back; empty if there are very few
     labels: Array | None = None  # a class for each batch row of each held-out sample, in one flat array
     given: Literal["float", "quantized", "locked"] = "float"  # the model; `locked` is a quantized.onnx of our own
+    metadata: Mapping[str, str] = field(default_factory=dict)  # what the model says about itself
     # Info is the summary, which a cached build repeats. Timings belong in debug.
     log: logging.Logger = field(default_factory=lambda: LOG.getChild(str(threading.get_ident())))
     # It remembers its last answer, since the guard, codegen and the report all lower the same graph.

@@ -17,11 +17,13 @@ from pathlib import Path
 import passes
 from passes.shadows import ShadowError, refuse_shadows
 
-COMMANDS = ("init", "package")  # each is a module of passes.commands
+COMMANDS = ("init", "record", "exec", "package")  # each is a module of passes.commands
 BUNDLE_COMMANDS = ("run", "bench", "profile", "seal")
 OTHER_COMMANDS = """\
 other commands, each with its own --help:
   octavo init MODEL.onnx       write a commented config for a model
+  octavo record DIR APP.py     take samples from a program that uses ONNX Runtime, and compile its models
+  octavo exec DIR APP.py       run that program on them
   octavo run BUNDLE INPUT...   run a bundle on arrays in files
   octavo bench BUNDLE          time a bundle
   octavo profile BUNDLE        time each of its layers

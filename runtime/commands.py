@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from runtime import exits
+from runtime.arrays import save_arrays
 from runtime.bundle import seal
 from runtime.errors import Error, InputError
 from runtime.inputs import Array
@@ -132,10 +133,7 @@ def _invent_inputs(model: Model, chosen: Mapping[str, int]) -> dict[str, Array]:
 
 def _save(outputs: Mapping[str, Array], path: str) -> None:
     try:
-        with zipfile.ZipFile(path, "w") as archive:  # np.savez would take an output named "file" for its own argument
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array)
+        save_arrays(outputs, path)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from error
 

@@ -40,6 +40,7 @@ class Manifest(NamedTuple):
     sizes: tuple[Size, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    metadata: dict[str, str]
     prepared_bytes: int
     arena_bytes: int
     scratch_bytes: int
@@ -60,6 +61,7 @@ def read_manifest(folder: str) -> Manifest:
             tuple(Size(**size) for size in facts["sizes"]),
             tuple(map(_tensor, facts["inputs"])),
             tuple(map(_tensor, facts["outputs"])),
+            dict(facts.get("metadata", {})),  # before 0.3.0 there was none
             **facts["capacities"],
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:

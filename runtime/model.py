@@ -1,5 +1,6 @@
 """A loaded bundle."""
 
+import json
 import os
 import weakref
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from runtime.inputs import SEED, Array, checked_arrays, given_sizes, shape_error
 from runtime.system import allocate, usable_cores
 
 MOST_THREADS = 4096
+ORIGIN_KEY = "octavo.origin"  # among the metadata: what else the ONNX model declared, as JSON
 _from_buffer = ffi.from_buffer
 
 
@@ -47,6 +49,8 @@ class Model:
         self.inputs = tuple(tensor for tensor in manifest.inputs if tensor.name != SEED)
         self.outputs, self.sizes = manifest.outputs, manifest.sizes
         self.is_random = len(self.inputs) < len(manifest.inputs)
+        self.metadata = dict(manifest.metadata)
+        self.origin: dict[str, Any] = json.loads(self.metadata.pop(ORIGIN_KEY, "{}"))
         self.threads = threads
         self._pool: Any = None
         self._idle: list[_Call] = []

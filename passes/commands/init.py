@@ -1,7 +1,6 @@
 """`octavo init`: a commented config, from the model's own inputs."""
 
 import argparse
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,8 @@ from passes.config.settings import Image
 from passes.driver.materials import is_quantized
 from passes.samples import make_slots
 from passes.samples.pictures import PictureInput
+from passes.samples.sentences import role_of
+from passes.support.text import quoted
 
 _PICTURES = """\
 image:                         # a pixel becomes (pixel * scale - mean) / std: set these as in training
@@ -57,17 +58,20 @@ def _paragraphs(path: Path, folder: Path) -> Iterator[str]:
     inputs = model_inputs(model)
     relative = Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
     yield "# The model's inputs:\n" + "".join(f"#   {_describe(each)}\n" for each in inputs)
-    yield f"model: {_quoted(relative)}\noutput: {_quoted(f'build/{path.stem}')}\n"
+    yield f"model: {quoted(relative)}\noutput: {quoted(f'build/{path.stem}')}\n"
     if is_quantized(model):
         yield "# The model is already quantized, so it needs no samples.\n"
     elif channels := _picture_channels(inputs):
         yield "calibration:\n  data: pictures/              # a hundred or so, like those that the model will see\n"
         mean, std = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]) if channels == 3 else (0.5, 0.5)
         yield _PICTURES.format(color="rgb" if channels == 3 else "gray", mean=mean, std=std)
+    elif inputs and all(role_of(each.name) for each in inputs):
+        yield "calibration:\n  data: sentences.txt          # a hundred or so lines, like those that it will see\n"
+        yield "text:\n  tokenizer: tokenizer.json    # it comes with the model\n"
     else:
         yield "calibration:\n  data: samples.npz            # for each input, by name, a hundred or so real samples\n"
     if symbolic := [each for each in inputs if any(isinstance(dim, str) for dim in each.dims or ())]:
-        lines = (f"#   {_quoted(each.name)}: [{', '.join(map(_example, each.dims or ()))}]\n" for each in symbolic)
+        lines = (f"#   {quoted(each.name)}: [{', '.join(map(_example, each.dims or ()))}]\n" for each in symbolic)
         yield (
             "# Symbolic sizes span those of the samples, unless you give sizes or ranges here.\n# shapes:\n"
             + "".join(lines)
@@ -87,8 +91,3 @@ def _describe(each: ModelInput) -> str:
 
 def _example(dim: int | str) -> str:
     return str(dim) if isinstance(dim, int) else "1..8" if "batch" in dim.lower() or dim.endswith("[0]") else "1..256"
-
-
-def _quoted(text: str) -> str:
-    """JSON's strings are YAML's too."""
-    return json.dumps(text, ensure_ascii=not text.isprintable())

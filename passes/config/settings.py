@@ -121,7 +121,7 @@ class Section(BaseModel):
 
 class Calibration(Section):
     data: Data = None
-    """The samples: a .npz or .npy file, a folder, or `file.py:function`."""
+    """The samples: a .npz or .npy file, a folder, a .txt file of lines, or `file.py:function`."""
     limit: PositiveInt | None = None
     """Use at most this many samples."""
     method: Literal["auto", "minmax", "percentile", "kl", "admm", "ema"] = "auto"
@@ -146,6 +146,11 @@ class Image(Section):
     """One number, or one for each channel in the order of `color`."""
     embed: bool = False
     """The bundle takes uint8 pixels, channels last, and normalises them itself."""
+
+
+class Text(Section):
+    tokenizer: Location | None = None
+    """The model's `tokenizer.json`, for samples that are lines of text."""
 
 
 class Quantization(Section):
@@ -231,6 +236,8 @@ class Config(Section):
     """The samples that ranges and weights are chosen from."""
     image: Image = Image()
     """How a picture becomes the input."""
+    text: Text = Text()
+    """How a line of text becomes the inputs."""
     quantization: Quantization = Quantization()
     """What is quantized, and how."""
     validation: Validation = Validation()

@@ -104,7 +104,7 @@ class Build:
         else:
             self._run_passes(materials)
         if CODEGEN in self.entries:
-            manifest.complete_manifest(self.context.folder, provenance)
+            manifest.complete_manifest(self.context.folder, {"metadata": self.context.metadata, **provenance})
 
     def _reuse_or_run(self, materials: Materials, provenance: dict[str, Any]) -> None:
         context, fingerprint = self.context, snapshots.compiler_fingerprint()

@@ -19,6 +19,7 @@ from runtime.manifest import MANIFEST, sealed_text
 _PATHS: dict[str, Any] = {
     **dict.fromkeys(["model", "output", "compiler", "plugins"], True),
     "calibration": {"data"},
+    "text": True,
     "validation": {"data", "labels", "metric"},
     "passes": {"__all__": {"use"}},
 }

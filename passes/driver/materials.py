@@ -12,6 +12,7 @@ from ir import Graph, UserError
 from ir.graph import SEED
 from ir.onnx import external_files, import_model, model_inputs, read_model
 from ir.onnx.export import has_lock, locked_graph
+from ir.onnx.metadata import metadata_of
 from ir.onnx.reading import all_nodes
 from passes import plugins
 from passes.context import Context
@@ -44,7 +45,8 @@ class Materials:
         self._model_data = external_files(self._model)
         self._locked = locked_graph(self._model)
         calibration = config.calibration.data if samples is None else samples
-        self.context = replace(context, given=self._given(has_samples=calibration is not None))
+        given = self._given(has_samples=calibration is not None)
+        self.context = replace(context, given=given, metadata=metadata_of(self._model))
         self._slots = [] if self._locked else make_slots(model_inputs(self._model), config.shapes)
         self._sources = {} if self._locked else self._open(calibration)
         self._loaded: dict[str, Loaded] = {}
@@ -107,7 +109,7 @@ class Materials:
             raise UserError("there are labels, but no validation samples", place="validation.labels", cure=cure)
         given = {"calibration": (calibration, config.calibration.limit), "validation": (config.validation.data, None)}
         return {
-            role: open_source(data, f"{role}.data", self._slots, config.image, limit)
+            role: open_source(data, f"{role}.data", self._slots, config.image, limit, config.text.tokenizer)
             for role, (data, limit) in given.items()
             if data is not None
         }

@@ -1,6 +1,6 @@
 """The passes that write the bundle's files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ir import Graph
 from ir.onnx.export import save_onnx
@@ -24,7 +24,7 @@ class ExportOnnx:
     """Write quantized.onnx, from which the same results can be built again with no samples."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        save_onnx(graph, context.folder / "quantized.onnx")
+        save_onnx(replace(graph, metadata=context.metadata), context.folder / "quantized.onnx")
         return graph
 
 

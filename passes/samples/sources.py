@@ -14,13 +14,13 @@ from ir import UserError
 from passes import plugins
 from passes.config import settings as config
 from passes.context import LOG
-from passes.samples import files, pictures, sample_folders
+from passes.samples import files, pictures, sample_folders, sentences
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, only_slot
 from passes.support.parallel import in_parallel
 
 ARRAYS = {".npy", ".npz"}
-FORMS = "Give a .npz or .npy file, a folder of pictures or arrays, or file.py:function."
+FORMS = "Give a .npz or .npy file, a folder of pictures or arrays, a .txt file of lines, or file.py:function."
 
 
 class Entry(NamedTuple):
@@ -38,7 +38,14 @@ class Source:
     picture: PictureInput | None = None  # if the entries are pixels
 
 
-def open_source(data: Any, key: str, slots: Sequence[Slot], image: config.Image, limit: int | None = None) -> Source:
+def open_source(
+    data: Any,
+    key: str,
+    slots: Sequence[Slot],
+    image: config.Image,
+    limit: int | None = None,
+    tokenizer: Path | None = None,
+) -> Source:
     """`data` is a path, a function or an iterable. Nothing is read yet."""
     if not isinstance(data, Path):
         place = str(data) if isinstance(data, config.Reference) else key
@@ -51,9 +58,25 @@ def open_source(data: Any, key: str, slots: Sequence[Slot], image: config.Image,
     if data.suffix.lower() in ARRAYS:
         rows = partial(files.read_stack, data, slots)
         return Source(str(data), lambda: _numbered(itertools.islice(rows(), limit), str(data)), {"": data})
+    if data.suffix.lower() == ".txt":
+        return _open_text(data, slots, tokenizer, limit)
     if data.suffix.lower() in pictures.SUFFIXES:
         return _open_folder(data.parent, [data.name], slots, image, limit)
     raise UserError(f"samples cannot be read from a file named {data.name!r}", place=f"{key}: {data}", cure=FORMS)
+
+
+def _open_text(path: Path, slots: Sequence[Slot], tokenizer: Path | None, limit: int | None) -> Source:
+    if tokenizer is None:
+        cure = "Add `text: {tokenizer: tokenizer.json}`, with the file that came with the model."
+        raise UserError("the samples are text, and there is no tokenizer", place="text.tokenizer", cure=cure)
+    inputs = sentences.TextInputs(slots, tokenizer, str(path))
+
+    def entries() -> Iterator[Entry]:
+        lines = itertools.islice(sentences.read_lines(path).items(), limit)
+        for index, (number, line) in enumerate(lines):
+            yield Entry(str(index), f"{path}:{number}", inputs.encode(line))
+
+    return Source(str(path), entries, {"lines": path, "tokenizer": tokenizer})
 
 
 def _numbered(samples: Iterable[Any], place: str) -> Iterator[Entry]:

@@ -20,6 +20,11 @@ def read_text(path: Path) -> str:
         raise UserError("the file is not UTF-8 text", place=place, cure="Save it as text, in UTF-8.") from None
 
 
+def quoted(text: str) -> str:
+    """As a string of YAML, which reads JSON's."""
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
 def split_command(command: str) -> list[str]:
     """The words of a command, as a shell parts them. On Windows a backslash belongs to a path, and escapes nothing."""
     lexer = shlex.shlex(command, posix=True)

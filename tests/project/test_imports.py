@@ -31,6 +31,7 @@ def test_a_package_imports_only_what_it_may(package):
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
     required = {canonical(re.split("[<>=;]", line)[0]) for line in setup["options"]["install_requires"].splitlines()}
+    required.add(canonical(re.split("[<>=;]", setup["options.extras_require"]["text"])[0]))  # imported when needed
     libraries = {name for name, owners in packages_distributions().items() if required & {*map(canonical, owners)}}
     allowed = {*sys.stdlib_module_names, *OURS[package]}
     allowed |= {"numpy", "cffi", "_cffi_backend"} if package == "runtime" else libraries

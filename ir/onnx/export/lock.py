@@ -6,6 +6,7 @@ Every later release must read what this writes; docs/formats.md defines it.
 import base64
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ def attach(model: onnx.ModelProto, graph: Graph, writer: Writer) -> None:
     }
     text = json.dumps(description, separators=(",", ":"))
     digest = digest_of(model, text, writer.initializers, VERSION)
-    onnx.helper.set_model_props(model, {VERSION_KEY: str(VERSION), GRAPH_KEY: text, DIGEST_KEY: digest})
+    lock = {VERSION_KEY: str(VERSION), GRAPH_KEY: text, DIGEST_KEY: digest}
+    onnx.helper.set_model_props(model, {**lock, **graph.metadata})
 
 
 def has_lock(model: onnx.ModelProto) -> bool:
@@ -63,7 +65,8 @@ def locked_graph(model: onnx.ModelProto) -> Graph | None:
         verify(graph)
     except (GraphError, LimitError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise UserError(f"the model is damaged: {error}", place=PLACE, cure="Build it again.") from None
-    return graph
+    others = {key: value for key, value in metadata.items() if key not in (VERSION_KEY, GRAPH_KEY, DIGEST_KEY)}
+    return replace(graph, metadata=others)
 
 
 def _describe_type(kind: TensorType) -> dict[str, Any]:

@@ -1,0 +1,45 @@
+"""Running the user's program as it is, in a process of its own."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ir import UserError
+
+STARTUP = Path(__file__).with_name("startup")
+PROGRAM_HELP = "PROGRAM is a script, `-m MODULE` or a command that is written in Python. The rest is passed to it."
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Octavo's options, which end with the folder, and the command line of the program."""
+    parser.add_argument("folder", metavar="DIR", type=Path, help="the recording: a folder for each model")
+    end = next((index + 1 for index, word in enumerate(argv) if not word.startswith("-")), len(argv))
+    options, program = parser.parse_args(argv[:end]), list(argv[end:])
+    if not program:
+        parser.error("give the program after the folder, as in: DIR app.py")
+    if program[0].startswith("-") or os.path.exists(program[0]):
+        return options, [sys.executable, *program]
+    if shutil.which(program[0]):
+        return options, program
+    raise UserError("there is no such script or command", place=program[0], cure=PROGRAM_HELP)
+
+
+def run(command: Sequence[str], mode: str, folder: Path) -> int:
+    """The program's exit status, as a shell gives it. It shares this process's input and output."""
+    paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    settings = {"OCTAVO_DROPIN_MODE": mode, "OCTAVO_DROPIN_FOLDER": str(folder.absolute())}
+    process = subprocess.Popen(command, env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(paths)})
+    # The terminal sends Ctrl-C to the program too, and what follows is for it to decide. So a server can be recorded.
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    try:
+        status = process.wait()
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, terminate)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,71 @@
+"""Lines of text as samples."""
+
+import onnx
+import pytest
+import tokenizers
+
+import runtime
+from ir.onnx import model_inputs
+from passes.config.settings import Image
+from passes.samples import make_slots, open_source
+from tests.support.onnx_text import normal, parse
+from tests.support.projects import Project, octavo
+
+WORDS = ["[UNK]", "[CLS]", "[PAD]", "größe", "of", "cats"]
+LINES = "größe of cats\r\n\r\n  \r\ncats\tof dogs\r\n"
+INPUTS = "int64[batch, {0}] input_ids, int32[batch, {0}] attention_mask, int64[batch, {0}] token_type_ids"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(WORDS)}, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "[CLS] $A", "[CLS] $A $B:1", special_tokens=[("[CLS]", 1)]
+    )
+    tokenizer.enable_padding(pad_id=2, length=128)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "lines.txt").write_text(LINES, encoding="utf-8", newline="")
+    return tmp_path
+
+
+def text_model(inputs):
+    return parse(
+        f"({inputs}) => (float y) {{ e = Gather(table, input_ids)  y = MatMul(e, w) }}",
+        table=normal(6, 8),
+        w=normal(8, 4),
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("length", "ids", "mask", "types"),
+    [
+        ("n", [1, 5, 4, 0], [1, 1, 1, 1], [0, 0, 1, 1]),
+        (6, [1, 5, 4, 0, 2, 2], [1, 1, 1, 1, 0, 0], [0, 0, 1, 1, 0, 0]),
+        (3, [1, 5, 4], [1, 1, 1], [0, 0, 1]),
+    ],
+)
+def test_lines_fill_the_inputs(folder, encoding, length, ids, mask, types):
+    (folder / "lines.txt").write_text(LINES, encoding=encoding, newline="")
+    slots = make_slots(model_inputs(text_model(INPUTS.format(length))), {})
+    source = open_source(folder / "lines.txt", "calibration.data", slots, Image(), None, folder / "tokenizer.json")
+    first, second = (entry.values for entry in source.entries())
+    assert first["input_ids"][:3].tolist() == [1, 3, 4]
+    assert [array.tolist() for array in second.values()] == [ids, mask, types]
+
+
+def test_a_build_from_text_and_its_mistakes(folder):
+    project, text = Project(folder), {"tokenizer": "tokenizer.json"}
+    onnx.save(text_model(INPUTS.format("n")), folder / "model.onnx")
+    octavo("init", folder / "model.onnx", "-o", folder / "new.yaml").succeeded()
+    assert "tokenizer: tokenizer.json" in (folder / "new.yaml").read_text()
+    project.configure(calibration={"data": "lines.txt"}, text=text).build().succeeded()
+    assert runtime.load(project.output).inputs[0].shape == (1, 4)
+
+    project.configure(calibration={"data": "lines.txt"}).build().refused("text: {tokenizer")
+    project.configure(calibration={"data": "lines.txt"}, text={"tokenizer": "lines.txt"}).build().refused(
+        "not a tokenizer"
+    )
+    onnx.save(text_model("int64[1, n] input_ids, float[1] heat"), folder / "model.onnx")
+    project.configure(calibration={"data": "lines.txt"}, text=text).build().refused("not 'heat'")
