@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir.dims import same
 from ir.errors import require
 from ir.ops.formula import evaluate
 from ir.ops.functions import ROUNDER
@@ -55,8 +54,7 @@ class QAttention(Attention):
         require(self.score_bits in WIDTHS and self.value_bits in WIDTHS, f"its widths must be among {WIDTHS}")
         fits = all(isinstance(x.channels, int) and 0 < x.channels <= MOST_DEPTH for x in (q, k, v))
         require(fits, f"its depths must be fixed, and from 1 to {MOST_DEPTH}")
-        for each in mask:
-            same(each.channels, k.shape[1], "the counts of keys in the mask and in k")
+        require(all(each.channels != 1 or k.shape[1] == 1 for each in mask), "its mask must have a value for each key")
         return result
 
     def score_levels(self, depth: int) -> int:
@@ -73,38 +71,40 @@ class QAttention(Attention):
         result = np.zeros((batches, queries, heads, v.shape[3]), FLOAT)
         if not keys or not queries:
             return result
-        masks = np.broadcast_to(mask[0] if mask else np.float32(0), (batches, heads, queries, keys))
-        for batch, head in np.ndindex(batches, heads):
-            own = masks[batch, head]
-            visible = ~np.all(own < _largest(own, 1) - np.float32(HIDING_GAP), axis=0)
-            scores = self._scores(q[batch, :, head], k[batch, visible, head], own[:, visible])
-            result[batch, :, head] = self._weighted_values(scores, v[batch, visible, head])
+        masks = mask[0] if mask else np.zeros((1, 1, 1, keys), FLOAT)
+        masks = np.broadcast_to(masks, (batches, *masks.shape[1:]))
+        for batch, index in np.ndindex(*masks.shape[:2]):
+            own, sharing = masks[batch, index], slice(index, index + 1) if masks.shape[1] > 1 else slice(heads)
+            visible = ~np.all(own < _largest(own, -1) - np.float32(HIDING_GAP), axis=0)
+            own_q, own_k, own_v = (x[batch, :, sharing].swapaxes(0, 1) for x in (q, k, v))
+            scores = self._scores(own_q, own_k[:, visible], own[:, visible])
+            result[batch, :, sharing] = self._weighted_values(scores, own_v[:, visible]).swapaxes(0, 1)
         return result
 
     def _scores(self, q: Array, k: Array, mask: Array) -> Array:
-        """q k' * scale + mask, for [queries, depth] and [keys, depth], less a constant for each query."""
-        levels = np.float32(self.score_levels(q.shape[1]))
-        middle = _largest(k, 0) * np.float32(0.5) - _largest(-k, 0) * np.float32(0.5)
-        key_codes, key_steps = _rounded(k - middle, 0, levels)
-        query_codes, query_steps = _rounded(q * (key_steps * np.float32(self.scale)), 1, levels)
-        return fma(query_codes @ key_codes.T, query_steps, mask)
+        """q k' * scale + mask, for [heads, tokens, depth], less a constant for each query."""
+        levels = np.float32(self.score_levels(q.shape[-1]))
+        middle = _largest(k, -2) * np.float32(0.5) - _largest(-k, -2) * np.float32(0.5)
+        key_codes, key_steps = _rounded(k - middle, -2, levels)
+        query_codes, query_steps = _rounded(q * (key_steps * np.float32(self.scale)), -1, levels)
+        return fma(query_codes @ key_codes.mT, query_steps, mask)
 
     def _weighted_values(self, scores: Array, v: Array) -> Array:
         """softmax(scores) v. Block by block, the sums so far are rescaled to the largest score so far."""
-        form = self.value_format
-        mean = _sum_in_order(v, 0) / np.float32(len(v))
-        value_codes, value_steps = _rounded(v - mean, 0, np.float32(form.value_levels))
-        best = np.full((len(scores), 1), np.finfo(FLOAT).min)
-        total, sums = np.zeros_like(best), np.zeros((len(scores), v.shape[1]), FLOAT)
-        for first in range(0, len(v), form.key_block):
+        form, keys = self.value_format, v.shape[-2]
+        mean = _sum_in_order(v, -2) / np.float32(keys)
+        value_codes, value_steps = _rounded(v - mean, -2, np.float32(form.value_levels))
+        best = np.full((*scores.shape[:-1], 1), np.finfo(FLOAT).min)
+        total, sums = np.zeros_like(best), np.zeros((*scores.shape[:-1], v.shape[-1]), FLOAT)
+        for first in range(0, keys, form.key_block):
             block = slice(first, first + form.key_block)
-            block_best = _largest(scores[:, block], 1)
-            weights = evaluate(form.exp, scores[:, block] - block_best)
+            block_best = _largest(scores[..., block], -1)
+            weights = evaluate(form.exp, scores[..., block] - block_best)
             weight_codes = _nearest(weights, np.float32(form.weight_levels))
             earlier_best, best = best, np.maximum(block_best, best)
             earlier_gain, block_gain = (evaluate("QuickExp", each - best) for each in (earlier_best, block_best))
-            total = fma(_sum_in_order(weights, 1), block_gain, total * earlier_gain)
-            sums = fma(weight_codes @ value_codes[block], block_gain, sums * earlier_gain)
+            total = fma(_sum_in_order(weights, -1), block_gain, total * earlier_gain)
+            sums = fma(weight_codes @ value_codes[:, block], block_gain, sums * earlier_gain)
         return fma(sums * (1 / (total * np.float32(form.weight_levels))), value_steps, mean)
 
 

@@ -14,9 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ir import Array, Graph, Node
-from ir.ops import Convolution
+from ir.ops import Attention, Convolution
 from passes.bundle import Toolchain
 from passes.calibration import gradients
+from passes.calibration.attention import attention_harms, roundable_attentions
 from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.profile import Profile, Sensitivity
 from passes.evaluation.power import signals
@@ -61,6 +62,7 @@ class SensitivityProbe:
         self.indices = spread(list(profile.float_results), PROBES)
         self._graph, self._tensors, self._samples = graph, profile.tensors, samples
         self._layers, self._readers = {node.output: node for node in layers(graph)}, readers(graph)
+        self._attentions = {node.output for node in roundable_attentions(graph)}
         self._affected = graph.downstream(self._layers)
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
         self._tracer = Tracer(graph, [*needed, *self._readers, *results(graph), *also], toolchain, usable_cores())
@@ -79,7 +81,8 @@ class SensitivityProbe:
 
         with one_blas_thread(), ThreadPoolExecutor(1) as beside:
             sweeps = [probe(index) for index in self.indices]  # one at a time, as each holds most of the tensors
-        return {name: _mean([sweep[name] for sweep in sweeps]) for name in self._layers}
+        attentions = sorted(self._attentions.intersection(*sweeps))
+        return {name: _mean([sweep[name] for sweep in sweeps]) for name in (*self._layers, *attentions)}
 
     @np.errstate(all="ignore")
     def _sweep(self, trace: Trace, weights: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Sensitivity]:
@@ -96,6 +99,9 @@ class SensitivityProbe:
                 names = [reader.output for reader in self._readers[node.output]]
                 share = _energy(gradient) / len(names)
                 found |= {name: Sensitivity(share, found[name].outputs) for name in names}
+            if node.output in self._attentions and isinstance(node.op, Attention):
+                operands = [trace.values[name] for name in node.inputs]
+                found[node.output] = attention_harms(node.op, operands, gradient, rng)
             wanted = [name in self._affected for name in node.inputs]
             if is_layer:
                 wanted[0] = True

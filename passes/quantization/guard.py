@@ -73,7 +73,9 @@ def _ruined(pairs: list[tuple[Array, Array]]) -> Array:
 def _culprits(plan: Plan, damage: Mapping[str, Array], planner: Planner, testbed: Testbed) -> list[str]:
     """The layers that do most of the damage, less those whose range or run the user has set."""
     sensitivities = SensitivityProbe(plan.graph, planner.profile, testbed.samples, testbed.toolchain).measure(damage)
-    harms = {name: choice.harm_under(sensitivities[name]) for name, choice in plan.choices.items()}
+    harms = {
+        name: choice.harm_under(sensitivities[name]) for name, choice in plan.choices.items() if name in sensitivities
+    }
     culprits, left, total = [], sum(harms.values()), sum(harms.values())
     for name in sorted(harms, key=lambda name: -harms[name] / plan.choices[name].cycles):
         if left <= (1 - BLAME) * total:

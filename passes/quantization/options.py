@@ -17,6 +17,7 @@ from ir.dims import ceil_div, highest
 from ir.formats import INT8_WEIGHTS, UINT8_CODES, WeightFormat
 from ir.ops import Conv
 from passes.calibration import Profile, TensorStatistics
+from passes.calibration.attention import roundable_attentions
 from passes.calibration.balance import TYPICAL_RUN, HarmModel
 from passes.calibration.carry import ANYTHING, carry
 from passes.calibration.layers import filters, is_depthwise, is_shared, layers, matching, readers
@@ -66,7 +67,8 @@ class Problem:
 
     def fixed_cycles(self) -> float:
         """Of all that no plan changes."""
-        others = (node for node in self.graph.nodes if node.output not in self.costs)
+        planned = {*self.costs, *(node.output for node in roundable_attentions(self.graph))}
+        others = (node for node in self.graph.nodes if node.output not in planned)
         return timing.CALL_CYCLES + sum(timing.node_cycles(self.graph, node) for node in others)
 
     def dictated(self) -> frozenset[str]:

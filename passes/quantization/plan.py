@@ -7,6 +7,7 @@ import numpy as np
 
 from ir import Array, Graph
 from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
+from ir.ops import Op
 from passes.calibration.profile import Sensitivity
 from passes.quantization.activations import ActivationFormat
 from passes.quantization.policy import Policy
@@ -27,6 +28,7 @@ class Choice:
     harm: float = 0  # the ratio of noise to signal that those are expected to cause at the outputs
     reason: str = ""  # why it is wider than usual
     least_time_per_db: float = 0  # from which it may be chosen
+    op: Op | None = None  # for a node that rounds its own operands, such as attention: what it becomes
 
     @property
     def codes(self) -> CodeFormat:

@@ -5,7 +5,9 @@ from functools import lru_cache
 
 from ir import Graph
 from passes.calibration import Profile
+from passes.calibration.attention import roundable_attentions
 from passes.quantization import scales
+from passes.quantization.attention import attention_options
 from passes.quantization.options import Group, Problem
 from passes.quantization.plan import Plan
 from passes.quantization.policy import Policy
@@ -36,6 +38,7 @@ class Planner:
 def make_plan(graph: Graph, profile: Profile, policy: Policy, original: Graph) -> Plan:
     problem = Problem(graph, profile, policy, original)
     groups = list(in_parallel(Group.options, problem.groups()))
+    groups += [attention_options(problem, node) for node in roundable_attentions(graph)]
     aim = aim_for(graph) if policy.is_automatic else None
     choices = solve(groups, problem.fixed_cycles(), problem.settings.time_per_db, aim).choices
     in_order = {node.output: choices[node.output] for node in graph.nodes if node.output in choices}

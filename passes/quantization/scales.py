@@ -44,6 +44,8 @@ class _Inserter:
 
     def rule(self, builder: Builder, node: Node) -> str | None:
         op = ops.Map(QUICK[node.kind]) if node.kind in QUICK and node.name not in self._plan.skipped else node.op
+        if (choice := self._plan.choices.get(node.output)) and choice.op:
+            op = choice.op
         rounded = [name for name in node.inputs if node.output in self._takers.get(name, ())]
         if not rounded:
             return None if op is node.op else builder.emit(op, *node.inputs)
@@ -72,7 +74,7 @@ class _Inserter:
         node = builder.producer(x)
         if not (node and is_only_use and x not in self._graph.returned and _commutes(builder, node, form)):
             return _quantize(builder, x, form)
-        moved = node.inputs if isinstance(node.op, ops.Concat) else node.inputs[:1]
+        moved = node.inputs[:1] if isinstance(node.op, ops.Pad | ops.MaxPool) else tuple(node.op.moved(node.inputs))
         joins_channels = isinstance(node.op, ops.Concat) and node.op.axis == builder.types[x].rank - 1
         inputs, start = [], 0
         for name in moved:
@@ -97,15 +99,14 @@ def _commutes(builder: Builder, node: Node, form: Static) -> bool:
     if isinstance(op, ops.Concat):
         kinds = [builder.types[name] for name in node.inputs]
         return all(isinstance(kind.channels, int) and kind.max_bytes for kind in kinds)
-    if not before.rank or before.channels != after.channels or node.inputs[0] in builder.constants:
+    if not (op.is_move or isinstance(op, ops.MaxPool)) or node.inputs[0] in builder.constants:
         return False
-    if isinstance(op, ops.Pad) and node.inputs[1] in builder.constants:
-        return not np.ptp(builder.constants[_quantize(builder, node.inputs[1], form)])
-    if isinstance(op, ops.Slice | ops.Gather):
-        return op.axis < before.rank - 1 and before.max_bytes <= MOST_ROUNDED_IN_VAIN * after.max_bytes
-    if isinstance(op, ops.Transpose):
-        return op.perm[-1] == before.rank - 1
-    return isinstance(op, ops.MaxPool | ops.Reshape | ops.Expand)
+    if not before.rank or before.channels != after.channels or not op.keeps_channels(before, after):
+        return False
+    if isinstance(op, ops.Pad):  # its value must have one code in all channels
+        value = node.inputs[1]
+        return value in builder.constants and not np.ptp(builder.constants[_quantize(builder, value, form)])
+    return op.pools or before.max_bytes <= MOST_ROUNDED_IN_VAIN * after.max_bytes
 
 
 def _quantize(builder: Builder, x: str, form: Static) -> str:

@@ -48,7 +48,7 @@ def gather(graph: Graph, context: Context) -> Facts:
         float_bytes=sum(value.nbytes for value in reference.constants.values()) if reference else None,
         weight_bytes=program.weight_bytes,
         macs=sum(work.values()),
-        int8_work=sum(layer.work for layer in layers if layer.precision in ("int8", "int8 per row")),
+        int8_work=sum(layer.work for layer in layers if layer.precision not in ("float32", "int8 weights")),
     )
     verdict, note = (comparison.verdict, None) if comparison else (None, NOTES[context.given])
     return Facts(verdict, note, sizes, layers, list(tensors.values()), plan.decisions if plan else [])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ir import Array, Graph, Node, Range, model_name
 from ir.dims import highest
-from ir.ops import QConv
+from ir.ops import QAttention, QConv
 from ir.tensors import CODE
 from passes.codegen.program import StepInfo
 from passes.context import Context
@@ -81,6 +81,8 @@ def describe_layers(
 
 
 def _precision(graph: Graph, node: Node) -> str:
+    if isinstance(node.op, QAttention):
+        return f"int{node.op.score_bits} scores, int{node.op.value_bits} values"
     if not isinstance(node.op, QConv):
         return "float32"
     return "int8" if graph.types[node.inputs[0]].dtype == CODE else "int8 weights"

@@ -1,10 +1,11 @@
 """Integer attention: the form that each target holds its codes in, the scratch, and the cost."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
-from ir import Node
-from ir.dims import ceil_div, highest, product
-from ir.ops import QAttention
+from ir import Node, TensorType
+from ir.dims import ceil_div, highest, product, typical
+from ir.ops import Attention, QAttention
 from ir.ops.integer_attention import HIDING_GAP, LEAST_PEAK
 from passes.codegen.costs import PANEL
 from passes.codegen.formulas import float_literal
@@ -15,6 +16,9 @@ from passes.codegen.targets import Target
 
 WORD, VECTOR = 4, 4 * PANEL  # bytes
 MOST_PANELS = 2  # of queries in a tile, on any target
+# Measured, in the time of a float multiply-add of one vector: for each vector of scores, and of each operand.
+SOFTMAX_STEPS, FLOAT_SOFTMAX_STEPS = 12, 16
+ROUNDING_STEPS, PACKING_STEPS = 8, 4
 
 
 class Form(IntEnum):
@@ -36,6 +40,21 @@ def product_cycles(bits: int, target: Target) -> dict[Form, float]:
 def quickest_form(bits: int, target: Target) -> Form:
     cycles = product_cycles(bits, target)
     return min(cycles, key=cycles.__getitem__)
+
+
+def attention_cycles(op: Attention, types: Sequence[TensorType], target: Target) -> float:
+    """Of an attention in float or in integers, at the sizes that the samples have."""
+    batches, queries, heads, depth = map(typical, types[0].shape)
+    keys, value_depth = typical(types[1].shape[1]), typical(types[2].channels)
+    vectors = ceil_div(depth, PANEL) + ceil_div(value_depth, PANEL)
+    if not isinstance(op, QAttention):
+        scores = queries * ceil_div(keys, PANEL) * (depth + value_depth + FLOAT_SOFTMAX_STEPS)
+        return batches * heads * (scores + keys * vectors * PACKING_STEPS) * target.float_cycles
+    per_score, per_value = (min(product_cycles(bits, target).values()) for bits in (op.score_bits, op.value_bits))
+    per_vector = depth * per_score + value_depth * per_value + SOFTMAX_STEPS * target.float_cycles
+    panels = ceil_div(queries, PANEL)
+    rounding = (panels * PANEL + keys) * vectors * ROUNDING_STEPS * target.float_cycles
+    return batches * heads * (panels * keys * per_vector + rounding)
 
 
 @lowering(QAttention)
@@ -83,7 +102,7 @@ def integer_attention(step: Step, node: Node, op: QAttention) -> None:
     step.call(
         "integer_attention",
         label=f"attention int{op.score_bits}, int{op.value_bits}",
-        work=op.macs(step.type(node.output), *step.graph.input_types(node)) // 32,
+        work=attention_cycles(op, step.graph.input_types(node), step.target),
         q=step.at(q),
         k=step.at(k),
         v=step.at(v),
