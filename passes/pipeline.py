@@ -111,9 +111,20 @@ def _compile(options: argparse.Namespace) -> int:
         log.info("%s is identical to a fresh build", config.output)
         return 0
     build.compile_model(config, dump_ir=options.dump_ir, stop_after=options.stop_after)
-    outcome = f"stopped after {options.stop_after}" if options.stop_after else f"wrote {config.output}"
+    outcome = (
+        f"stopped after {options.stop_after}"
+        if options.stop_after
+        else f"wrote {config.output} {_runs_on(config.output)}"
+    )
     log.info("%s in %.1f s", outcome, time.perf_counter() - start)
     return 0
+
+
+def _runs_on(bundle: Path) -> str:
+    from runtime.manifest import read_facts
+
+    facts = read_facts(str(bundle))
+    return f"for {facts['library']['platform']} ({', '.join(facts['targets'])})"
 
 
 class _Terminal(logging.Handler):

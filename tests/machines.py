@@ -26,6 +26,7 @@ from tests.support import tools
 
 EMULATION = Path(__file__).parent / "emulation"
 QEMU_ARM = "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu"
+WASM_TARGETS = {name for name, target in TARGETS.items() if target.architecture == "wasm32"}
 HASWELL = "qemu-x86_64 -cpu Haswell,check=off"
 
 
@@ -44,6 +45,8 @@ class Machine:
     def fitted(self):
         """Itself, or its emulation if this CPU lacks the target's instructions."""
         runnable = Toolchain().runnable_targets()
+        if self.target in WASM_TARGETS - {"wasm"} and "avx2" not in runnable:
+            pytest.skip("it needs the relaxed SIMD of a CPU with AVX2")
         if self.target == "host" or TARGETS[self.target].architecture != "x86_64":
             return self
         if HOST_ARCHITECTURE != "x86_64":
@@ -58,7 +61,7 @@ class Machine:
     def require(self):
         compiler, launcher = self.compiler.split()[:1], (self.launcher or "").split()[:1]
         if compiler == ["zig"]:
-            tools.require(*launcher, modules=["ziglang", "wasmtime"] if self.target == "wasm" else ["ziglang"])
+            tools.require(*launcher, modules=["ziglang", "wasmtime"] if self.target in WASM_TARGETS else ["ziglang"])
         else:
             tools.require(*compiler, *launcher)
 
@@ -66,10 +69,17 @@ class Machine:
         self.require()
         stand_ins = {}
         if self.emulated:
-            stamp = cache.digest((EMULATION / "immintrin.h").read_bytes())  # the cache knows only the bundle's headers
-            flags = (*TARGETS["avx2"].flags, f"-I{EMULATION}", f"-DEMULATION_{stamp}")
-            stand_ins[self.target] = replace(TARGETS[self.target], flags=flags, needs="CPU_AVX2")
+            target = TARGETS[self.target]
+            stamp = cache.digest(*map(Path.read_bytes, sorted(EMULATION.iterdir())))  # the cache knows no such headers
+            flags = (f"-I{EMULATION}", f"-DEMULATION_{stamp}")
+            if self.target in WASM_TARGETS:
+                code = "int8_t" if target.signed else "uint8_t"
+                stand_ins[self.target] = replace(target, flags=(*target.flags, *flags, f"-DEMULATED_CODE={code}"))
+            else:
+                stand_ins[self.target] = replace(target, flags=(*TARGETS["avx2"].flags, *flags), needs="CPU_AVX2")
         with mock.patch.dict(TARGETS, stand_ins):
+            for other in WASM_TARGETS - {self.target}:  # for which `wasm` stands too
+                del TARGETS[other]
             write_bundle(graph, Path(folder), Toolchain(self.compiler), [self.resolved])
 
     def load(self, graph, threads=1):
@@ -84,7 +94,7 @@ class Machine:
         keeper = tempfile.TemporaryDirectory()
         folder = keeper.name
         self.write(graph, folder)
-        if self.target == "wasm":
+        if self.target in WASM_TARGETS:
             return {1: WasmModel(folder)}
         if self.launcher is None:
             return {count: runtime.load(folder, count) for count in thread_counts}
@@ -109,6 +119,9 @@ MACHINES = {
     "neon-zig": Machine("neon", "zig", f"{QEMU_ARM} cortex-a72"),
     "neon-dot-zig": Machine("neon-dot", "zig", f"{QEMU_ARM} cortex-a76"),
     "wasm": Machine("wasm", "zig"),
+    "wasm-avx2": Machine("wasm-avx2", "zig"),
+    "wasm-dot": Machine("wasm-dot", "zig", emulated=True),
+    "wasm-vnni": Machine("wasm-vnni", "zig", emulated=True),
     "address-sanitizer": Machine("host", "clang -fsanitize=address,undefined -fno-sanitize-recover=all", ""),
     "thread-sanitizer": Machine("host", "gcc -fsanitize=thread", "setarch -R"),  # it needs a known address layout
 }

@@ -9,7 +9,11 @@
 extern "C" {
 #endif
 
+#ifdef __GNUC__
 #define OCTAVO_API __attribute__((visibility("default")))
+#else /* another compiler can only call the library */
+#define OCTAVO_API
+#endif
 
 /* Of the weights, the prepared memory and the workspace. Every size of theirs is a multiple of it. */
 #define OCTAVO_ALIGNMENT 64

@@ -8,9 +8,12 @@ from pathlib import Path
 import runtime
 from ir import Graph
 from ir.errors import require
+from passes.bundle.compiler import Compiler
 from passes.bundle.interface import Interface
 from passes.bundle.project import add_project_files, library_sources
+from passes.bundle.sources import Sources
 from passes.bundle.toolchain import Toolchain, unloadable
+from passes.bundle.web import write_modules
 from passes.bundle.weights import WeightsFile, holds_weights, write_weights
 from passes.codegen import lower
 from passes.codegen.program import Program
@@ -45,22 +48,34 @@ def write_bundle(
 ) -> None:
     compiler, chosen = toolchain.select(targets)
     programs, weights = _lower_for_each(graph, chosen, lower, folder / "weights.bin")
-    interface = Interface(graph, programs, weights, prefix)
-    sources = library_sources(interface, compiler, toolchain.is_hasty)
-    add_project_files(sources, interface, compiler)
-    sources.write(folder)
-
-    built = compiler.build(folder, sources, prefix)
-    for name, content in built.items():
-        (folder / name).write_bytes(content)
-    name, library = next(iter(built.items()))
-    digest = hashlib.sha256(library).hexdigest()
+    if compiler.architecture == "wasm32":
+        interfaces = [Interface(graph, {target: program}, weights, prefix) for target, program in programs.items()]
+        interface = interfaces[-1]  # the C is that of the module that every engine runs
+        _write_sources(interface, compiler, folder, toolchain.is_hasty)
+        modules = write_modules(interfaces, compiler, folder)
+        library, more = modules[-1]["file"], {"modules": modules}
+    else:
+        interface = Interface(graph, programs, weights, prefix)
+        built = compiler.build(folder, _write_sources(interface, compiler, folder, toolchain.is_hasty), prefix)
+        for name, content in built.items():
+            (folder / name).write_bytes(content)
+        library, more = next(iter(built)), {}
+    content = (folder / library).read_bytes()
+    digest = hashlib.sha256(content).hexdigest()
     manifest = {
         "format_version": runtime.FORMAT_VERSION,
-        "library": {"file": name, "bytes": len(library), "sha256": digest, "platform": compiler.platform},
+        "library": {"file": library, "bytes": len(content), "sha256": digest, "platform": compiler.platform},
         **interface.manifest(),
+        **more,
     }
     (folder / MANIFEST).write_bytes(sealed_text(manifest))
+
+
+def _write_sources(interface: Interface, compiler: Compiler, folder: Path, is_hasty: bool) -> Sources:
+    sources = library_sources(interface, compiler, is_hasty)
+    add_project_files(sources, interface, compiler)
+    sources.write(folder)
+    return sources
 
 
 def _lower_for_each(

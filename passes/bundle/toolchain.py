@@ -88,6 +88,8 @@ class Toolchain:
     def _meaning(self, name: str) -> list[str]:
         if name == "host":
             return [self.host_target()]
+        if name == "wasm":
+            return [target.name for target in TARGETS.values() if target.architecture == "wasm32"]
         return self.portable_targets() if name == "portable" else [name]
 
     def _words(self, architecture: str = HOST_ARCHITECTURE) -> list[str]:

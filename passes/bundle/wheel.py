@@ -82,12 +82,12 @@ def platform_tag(platform: str, library: bytes) -> str:
     """The oldest system that can load the library, as pip names it."""
     match platform.split("-"):
         case [("x86_64" | "aarch64" | "arm") as cpu, "linux"]:
-            cpu = "armv7l" if cpu == "arm" else cpu
+            machine = "armv7l" if cpu == "arm" else cpu
             versions = [(2, int(minor)) for minor in re.findall(rb"\0GLIBC_2\.([0-9]+)", library)]
             if not versions:
-                return f"musllinux_1_2_{cpu}"
+                return f"musllinux_1_2_{machine}"
             major, minor = max(OLDEST_GLIBC, *versions)
-            return f"manylinux_{major}_{minor}_{cpu}"
+            return f"manylinux_{major}_{minor}_{machine}"
         case [("x86_64" | "aarch64") as cpu, "darwin"]:
             return f"macosx_{_oldest_macos(library)}_{'arm64' if cpu == 'aarch64' else cpu}"
         case [("x86_64" | "aarch64") as cpu, "windows"]:

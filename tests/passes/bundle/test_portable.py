@@ -32,6 +32,7 @@ def project(tmp_path_factory):
 
 def test_the_default_has_every_target_and_runs_the_best(project):
     assert project.manifest()["targets"] == ["avx512-vnni", "avx-vnni", "avx2", "generic"]
+    assert "for x86_64-linux (avx512-vnni, avx-vnni, avx2, generic)" in project.printed
     assert runtime.load(project.output).target == Toolchain().host_target()
 
 
