@@ -18,12 +18,16 @@ IN_WHEELS = {
     "silero_vad": ("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     "basic_pitch": ("basic-pitch==0.4.0", "basic_pitch/saved_models/icassp_2022/nmp.onnx"),
 }
-ON_HUGGING_FACE = {"minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
+ON_HUGGING_FACE = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_tokenizer": ("Xenova/all-MiniLM-L6-v2", "tokenizer.json"),
+}
 
 
 def fetch(name: str, folder: Path) -> Path:
-    """The path of `folder`/`name`.onnx, which is downloaded unless it is there."""
-    file = folder / f"{name}.onnx"
+    """The path of the file `name` in the folder, which is downloaded unless it is there."""
+    _, member = (IN_WHEELS | ON_HUGGING_FACE)[name]
+    file = folder / f"{name}{Path(member).suffix}"
     if file.exists():
         return file
     folder.mkdir(parents=True, exist_ok=True)

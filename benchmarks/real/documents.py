@@ -52,13 +52,13 @@ def _embed(run: Run, feed: Feed) -> np.ndarray:
     return mean / np.linalg.norm(mean)
 
 
-def _cosines(expected: list[np.ndarray], actual: list[np.ndarray]) -> dict[str, str]:
-    cosines = (np.array(expected) * np.array(actual)).sum(1)
-    return {"mean cosine": f"{cosines.mean():.4f} of {len(cosines)}", "worst cosine": f"{cosines.min():.4f}"}
+def cosines(expected: list[np.ndarray], actual: list[np.ndarray]) -> dict[str, str]:
+    values = (np.array(expected) * np.array(actual)).sum(1)
+    return {"mean cosine": f"{values.mean():.4f} of {len(values)}", "worst cosine": f"{values.min():.4f}"}
 
 
 _ANY_LENGTH = {name: [1, f"2..{LONGEST}"] for name in ("input_ids", "attention_mask", "token_type_ids")}
 TASKS = [
     Task("magika", files, top_class, agreement, 1000, repeatable=False),
-    Task("minilm", texts, _embed, _cosines, 872, shapes=_ANY_LENGTH),
+    Task("minilm", texts, _embed, cosines, 872, shapes=_ANY_LENGTH),
 ]

@@ -111,12 +111,12 @@ def _character_errors(model: Path, *sides: list[tuple[list[int], str]]) -> dict[
     metadata = {entry.key: entry.value for entry in onnx.load(model).metadata_props}
     alphabet, figures = ["", *metadata["character"].splitlines(), " "], {}
     for name, readings in zip(("float", "int8"), sides):
-        errors = sum(_distance("".join(alphabet[code] for code in codes).strip(), truth) for codes, truth in readings)
+        errors = sum(distance("".join(alphabet[code] for code in codes).strip(), truth) for codes, truth in readings)
         figures[f"character error as {name}"] = share(errors, sum(len(truth) for _, truth in readings))
     return figures
 
 
-def _distance(a: str, b: str) -> int:
+def distance(a: str, b: str) -> int:
     """Levenshtein's."""
     row = list(range(len(b) + 1))
     for letter in a:

@@ -1,5 +1,6 @@
 """Lines of text as samples, through the `tokenizers` library."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ from ir import Array, UserError
 from passes.samples.slots import Axis, Slot
 from passes.support.text import read_text
 
-USUAL_LIMIT = 512  # tokens that most encoders have positions for
+# Where tokenizer.json has none. Most encoders have positions for 512 tokens.
+_TRUNCATION = {"direction": "Right", "max_length": 512, "strategy": "LongestFirst", "stride": 0}
+_PADDING = {"direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
 # What a tokenizer gives, and the usual names of the inputs that take it.
 _ROLES = {
     "ids": ("input_ids", "input_word_ids", "token_ids", "tokens"),
@@ -32,16 +35,11 @@ class TextInputs:
 
     def __init__(self, slots: Sequence[Slot], tokenizer: Path, place: str) -> None:
         self._roles = {slot.name: _role(slot, slots, place) for slot in slots}
-        self._tokenizer = _load(tokenizer)
-        # The model's input decides the length: the file's own padding is for batches, and would hide all other lengths.
-        length = slots[0].axes[-1] if slots[0].axes else Axis()
-        truncation, padding = self._tokenizer.truncation or {}, self._tokenizer.padding or {}
-        self._tokenizer.enable_truncation(length.high or truncation.get("max_length", USUAL_LIMIT))
-        self._tokenizer.enable_padding(**padding | {"length": length.low, "pad_to_multiple_of": None})
+        self._tokenizer = _load(tokenizer, slots[0].axes[-1] if slots[0].axes else Axis())
 
     def encode(self, line: str) -> dict[str, Array]:
         first, _, second = line.strip().partition("\t")
-        encoding = self._tokenizer.encode(first, second or None)
+        [encoding] = self._tokenizer.encode_batch([(first, second) if second else first])
         parts = {
             "ids": encoding.ids,
             "attention_mask": encoding.attention_mask,
@@ -66,7 +64,7 @@ def _role(slot: Slot, slots: Sequence[Slot], place: str) -> str:
     raise UserError(f"text fills inputs such as {known}, but not {slot.name!r}", place=place, cure=cure)
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, length: Axis) -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
@@ -74,7 +72,16 @@ def _load(path: Path) -> Any:
         raise UserError(cause, place="text.tokenizer", cure="Run `pip install tokenizers`.") from None
     content = read_text(path)
     try:
-        return Tokenizer.from_str(content)
+        tokenizer: Any = Tokenizer.from_str(json.dumps(_fitted(json.loads(content), length)))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # a step that version 1 adds
     except Exception as error:  # the library raises no narrower type
         cure = "Give the tokenizer.json that came with the model."
         raise UserError(f"the file is not a tokenizer: {error}", place=str(path), cure=cure) from None
+
+
+def _fitted(settings: dict[str, Any], length: Axis) -> dict[str, Any]:
+    """The model's input decides the length. The file's own padding is for batches, and would hide all other lengths."""
+    truncation, padding = _TRUNCATION | (settings.get("truncation") or {}), _PADDING | (settings.get("padding") or {})
+    truncation["max_length"] = length.high or truncation["max_length"]
+    padding |= {"strategy": {"Fixed": length.low}, "pad_to_multiple_of": None}
+    return settings | {"truncation": truncation, "padding": padding}

@@ -1,8 +1,9 @@
 """Lines of text as samples."""
 
+import json
+
 import onnx
 import pytest
-import tokenizers
 
 import runtime
 from ir.onnx import model_inputs
@@ -18,13 +19,21 @@ INPUTS = "int64[batch, {0}] input_ids, int32[batch, {0}] attention_mask, int64[b
 
 @pytest.fixture
 def folder(tmp_path):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(WORDS)}, "[UNK]"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "[CLS] $A", "[CLS] $A $B:1", special_tokens=[("[CLS]", 1)]
-    )
-    tokenizer.enable_padding(pad_id=2, length=128)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    start, first = {"SpecialToken": {"id": "[CLS]", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
+    padding = {"strategy": {"Fixed": 128}, "direction": "Right", "pad_id": 2, "pad_type_id": 0, "pad_token": "[PAD]"}
+    tokenizer = {
+        "version": "1.0",
+        "padding": padding,
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [start, first],
+            "pair": [start, first, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": {"[CLS]": {"id": "[CLS]", "ids": [1], "tokens": ["[CLS]"]}},
+        },
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     (tmp_path / "lines.txt").write_text(LINES, encoding="utf-8", newline="")
     return tmp_path
 

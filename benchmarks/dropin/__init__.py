@@ -1,0 +1,1 @@
+"""Unchanged programs, on ONNX Runtime and under `octavo exec`."""
