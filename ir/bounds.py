@@ -23,6 +23,8 @@ def proved_bounds(graph: Graph) -> dict[str, Interval]:
 
     def prove(node: Node, operands: Sequence[Interval]) -> Interval | None:
         exact = node.op.bounds(graph.input_types(node), *operands)
+        if node.kind in ("Min", "Max"):  # they cannot wrap, and so a clamp of any int64 keeps the end that it sets
+            return exact
         return exact.wrapped(graph.types[node.output].dtype) if exact else None
 
     return propagate(graph, start, prove)

@@ -86,6 +86,13 @@ class Expr:
         return render(self, lambda symbol: symbol.name)
 
     @cached_property
+    def symbols(self) -> list[Symbol]:
+        found: list[Symbol] = []
+        for atom in (atom for atoms, _ in self.terms for atom in atoms):
+            found += [atom] if isinstance(atom, Symbol) else symbols_in((atom.left, atom.right))
+        return list(dict.fromkeys(found))
+
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         """By interval arithmetic: safe, but loose. Stored locks hold sizes made from these, so they must stay."""
         low = high = 0
@@ -173,23 +180,20 @@ def undecided(function: str, a: Dim, b: Dim) -> Dim:
     return _atom(Call(function, *sorted((a, b), key=repr)))
 
 
-def value_of(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """The dimension when each symbol, by name, has the given size."""
+def value_of(dim: Dim, sizes: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]] = _FUNCTIONS) -> int:
+    """The dimension when each symbol, by name, has the given size. With numpy's `functions`, sizes may be arrays."""
 
     def of_atom(atom: Atom) -> int:
         if isinstance(atom, Symbol):
             return sizes[atom.name]
-        return _FUNCTIONS[atom.function](value_of(atom.left, sizes), value_of(atom.right, sizes))
+        return functions[atom.function](value_of(atom.left, sizes, functions), value_of(atom.right, sizes, functions))
 
     return sum(coefficient * math.prod(map(of_atom, atoms)) for atoms, coefficient in _terms(dim))
 
 
 def symbols_in(dims: Iterable[Dim]) -> list[Symbol]:
     """Each symbol once, in the order of first use."""
-    found: list[Symbol] = []
-    for atom in (atom for dim in dims for atoms, _ in _terms(dim) for atom in atoms):
-        found += [atom] if isinstance(atom, Symbol) else symbols_in((atom.left, atom.right))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(symbol for dim in dims if isinstance(dim, Expr) for symbol in dim.symbols))
 
 
 def as_symbol(dim: Dim) -> Symbol | None:

@@ -71,6 +71,21 @@ class Graph:
     def symbols(self) -> list[Symbol]:
         return symbols_in(dim for kind in self.types.values() for dim in kind.shape)
 
+    @cached_property
+    def definers(self) -> dict[Symbol, str]:
+        """For each symbol, the first tensor to have that size: an input, or the result of the node that finds it."""
+        definers: dict[Symbol, str] = {}
+        for name in (*self.inputs, *(node.output for node in self.nodes)):
+            for symbol in symbols_in(self.types[name].shape):
+                definers.setdefault(symbol, name)
+        return definers
+
+    def needs(self, node: Node) -> list[str]:
+        """Its operands, and then the other nodes' results that define the sizes which it uses."""
+        symbols = symbols_in([*self.types[node.output].shape, *node.op.dimensions]) if self.definers else []
+        definers = (self.definers[symbol] for symbol in symbols if symbol in self.definers)
+        return [*node.inputs, *(name for name in definers if name != node.output and name not in self.inputs)]
+
     def producer(self, tensor: str) -> Node | None:
         return self.network.nodes[tensor]["node"]
 
@@ -99,7 +114,10 @@ class Graph:
 
     def with_outputs(self, outputs: Mapping[str, str]) -> "Graph":
         """The graph that computes these tensors, and nothing that they do not need."""
-        needed = self.upstream([*outputs.values(), *self.inputs])
+        needed = {*outputs.values(), *self.inputs}
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(self.needs(node))
         return Graph(
             self.inputs,
             dict(outputs),

@@ -36,7 +36,7 @@ def _record_shape(flow: Flow, tensor: str) -> Shape:
     kind = flow.graph.types[tensor]
 
     def is_steady(shape: Shape) -> bool:
-        return not any(flow.loops[flow.definers[each]] for each in symbols_in(shape))
+        return not any(flow.loops[flow.graph.definers[each]] for each in symbols_in(shape))
 
     inner = kind.shape[1:] if kind.rank > 1 else kind.shape
     while not is_steady(inner):

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias
 
-from ir.dims import Symbol, symbols_in
 from ir.errors import require
 from ir.graph import Graph, Node
 from ir.guards import ALWAYS, NEVER, Guard, both, either, weakened, when
@@ -70,10 +69,6 @@ class Flow:
         self.graph = graph
         self.turns = {node.output: turn for turn, node in enumerate(graph.nodes)}
         self.ends = {node.inputs[0]: node for node in graph.nodes if isinstance(node.op, Repeat)}
-        self.definers: dict[Symbol, str] = {}  # the first tensor to have each size
-        for name in (*graph.inputs, *self.turns):
-            for symbol in symbols_in(graph.types[name].shape):
-                self.definers.setdefault(symbol, name)
         self.loops: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
         for node in graph.nodes:
             self.loops[node.output] = self._loops_around(node)
@@ -86,12 +81,6 @@ class Flow:
     def home(self, tensor: str) -> str:
         """The innermost loop around a tensor, which is the first of them to end."""
         return min(self.loops[tensor], key=lambda index: self.turns[self.ends[index].output], default=TOP)
-
-    def needs(self, node: Node) -> list[str]:
-        """Its operands, and the tensors that define the sizes which it uses."""
-        symbols = symbols_in([*self.graph.types[node.output].shape, *node.op.dimensions])
-        definers = (self.definers[symbol] for symbol in symbols)
-        return [*node.inputs, *(name for name in definers if name != node.output and name in self.turns)]
 
     def regions(self, home: str) -> list[Region]:
         markers = (Iteration, Carried, Stacked)  # these are parts of a Loop, which takes the place of its Repeat
@@ -112,7 +101,7 @@ class Flow:
     def _loops_around(self, node: Node) -> frozenset[str]:
         if isinstance(node.op, Final | Stacked | Recorded):
             return self.loops[node.inputs[0]]
-        around = frozenset[str]().union(*(self.loops[name] for name in self.needs(node)))
+        around = frozenset[str]().union(*(self.loops[name] for name in self.graph.needs(node)))
         if isinstance(node.op, Iteration):
             require(node.output in self.ends, f"the loop that {node.output!r} opens has no end")
             return around | {node.output}
@@ -123,7 +112,7 @@ class Flow:
             if isinstance(node.op, Recorded):
                 continue
             guard = self.guards[node.output] = self._testable(self.guards[node.output], node.output)
-            home, needs = self.home(node.output), self.needs(node)
+            home, needs = self.home(node.output), self.graph.needs(node)
             match node.op:
                 case Select():
                     condition, a, b, *definers = needs

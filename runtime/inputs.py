@@ -29,6 +29,10 @@ def checked_arrays(manifest: Manifest, inputs: Mapping[str, Any]) -> list[Array]
     names = [tensor.name for tensor in manifest.inputs]
     if not isinstance(inputs, Mapping):
         raise InputError(f"the inputs must be a dict with the keys {names}, not a {type(inputs).__name__}")
+    for name, fixed in manifest.constants.items():
+        if name in inputs and not _is_same(inputs[name], fixed):
+            raise InputError(f"input {name!r} was fixed at {fixed} by 'constants' in the config; leave it out")
+    inputs = {name: value for name, value in inputs.items() if name not in manifest.constants}
     if inputs.keys() != set(names):
         missing = [f"{name!r} is missing" for name in names if name not in inputs]
         unknown = [f"{name!r} is not an input" for name in inputs if name not in names]
@@ -57,6 +61,12 @@ def shape_error(tensor: Tensor, array: Array, detail: str = "") -> InputError:
     expected = f"[{', '.join(map(str, tensor.shape))}]{detail}"
     cure = "; for other sizes, set 'shapes' in the config and compile again" * (array.ndim == len(tensor.shape))
     return InputError(f"input {tensor.name!r} has the shape {list(array.shape)}, but must be {expected}{cure}")
+
+
+def _is_same(value: Any, fixed: Any) -> bool:
+    array = np.asarray(value)
+    wanted = np.asarray(fixed, array.dtype if array.dtype.kind == "f" else None)
+    return np.array_equal(array.ravel(), wanted.ravel())
 
 
 def _checked_array(tensor: Tensor, value: Any) -> Array:

@@ -45,6 +45,7 @@ class Manifest(NamedTuple):
     arena_bytes: int
     scratch_bytes: int
     max_steps: int
+    constants: dict[str, Any]  # the inputs that the build fixed
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -63,6 +64,7 @@ def read_manifest(folder: str) -> Manifest:
             tuple(map(_tensor, facts["outputs"])),
             dict(facts.get("metadata", {})),  # before 0.3.0 there was none
             **facts["capacities"],
+            constants=facts.get("settings", {}).get("constants", {}),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, error) from error

@@ -19,14 +19,19 @@ class MismatchError(UserError):
     """A node's operands do not fit it, so no engine could run it."""
 
 
+class TooLargeError(UserError):
+    """The model is past a limit."""
+
+
 @contextmanager
 def blaming(place: str, ours: bool = True) -> Iterator[None]:
     """A fault in a user's own importer keeps its traceback."""
     try:
         yield
     except (limits.LimitError, MemoryError) as error:
-        cure = "Use a smaller model, or lower bounds under `shapes`."
-        raise UserError(f"the model is too large: {str(error) or 'memory ran out'}", place=place, cure=cure) from None
+        cure = "Use a smaller model, or lower bounds under `shapes` or `bounds`."
+        cause = f"the model is too large: {str(error) or 'memory ran out'}"
+        raise TooLargeError(cause, place=place, cure=cure) from None
     except GraphError as error:
         cure = "Check the sizes under `shapes`. If they are right, the model is damaged: export it again."
         raise MismatchError(str(error), place=place, cure=cure) from error

@@ -1,8 +1,9 @@
 """A model's inputs, and the sizes that the `shapes` setting gives their symbolic dimensions."""
 
 import json
+import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import onnx
 from ir.dims import Dim, symbol
 from ir.errors import UserError, nearest
 from ir.onnx.dtypes import SUPPORTED, numpy_type
-from ir.tensors import TensorType
+from ir.tensors import Array, TensorType
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | tuple[int, int]]]
 _NO_NAMES = ("", "?", "None", "-1")  # what exporters write for "any size", which ties no two axes together
@@ -24,36 +25,121 @@ class ModelInput:
     name: str
     dtype: np.dtype[Any]
     dims: tuple[int | str, ...] | None
+    default: onnx.TensorProto | None = None
 
 
 def model_inputs(model: onnx.ModelProto) -> list[ModelInput]:
-    """What a caller must supply. An input that has an initializer is a constant."""
+    """What a caller must supply."""
     graph = model.graph
     constants = {*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)}
     return [_describe(each) for each in graph.input if each.name not in constants]
 
 
-def input_types(inputs: list[ModelInput], shapes: Shapes) -> dict[str, TensorType]:
+def optional_inputs(model: onnx.ModelProto) -> list[ModelInput]:
+    """Those that have an initializer, which is their default."""
+    if model.ir_version < 4:  # until then, every weight had to be listed as an input
+        return []
+    defaults = {each.name: each for each in model.graph.initializer}
+    listed = (each for each in model.graph.input if each.name in defaults and _is_supported(each))
+    return [replace(_describe(each), default=defaults[each.name]) for each in listed]
+
+
+def constant_inputs(inputs: Sequence[ModelInput], values: Mapping[str, Any]) -> dict[str, Array]:
+    """The `constants` setting, in the inputs' types."""
+    by_name = {each.name: each for each in inputs}
+    _require_names(values, by_name, "constants")
+    return {name: _constant(by_name[name], value) for name, value in values.items()}
+
+
+@dataclass
+class _Size:
+    """Axes of one name that nothing shows to differ."""
+
+    name: str
+    span: tuple[int, int] | None
+    seen: list[int] = field(default_factory=list)  # in each sample
+
+    @property
+    def dim(self) -> Dim:
+        low, high = self.span or (0, 0)
+        return symbol(
+            self.name, low, high, min(max(statistics.median_low(self.seen), low), high) if self.seen else None
+        )
+
+
+def input_types(
+    inputs: Sequence[ModelInput], shapes: Shapes, samples: Sequence[Mapping[str, Array]] = ()
+) -> dict[str, TensorType]:
+    """Axes of one name share a symbol, unless `shapes` or the samples give them different sizes."""
     declared = {each.name: each.dims for each in inputs}
-    bounds: dict[str, tuple[int, int]] = {}
+    _require_names(shapes, declared, "shapes")
+    spans = {}
     for name, sizes in shapes.items():
-        if name not in declared:
-            cure = f"Use the name of an input, such as {nearest(name, declared)}."
-            raise UserError(f"the model has no input named {name!r}", place="shapes", cure=cure)
         if (dims := declared[name]) is None:
             dims = declared[name] = tuple(_unnamed(name, axis) for axis in range(len(sizes)))
-        _learn_bounds(bounds, name, dims, sizes)
-    _require_bounds(declared, bounds)
+        spans[name] = _spans(name, dims, sizes)
+    has_ranges = any(low < high for each in spans.values() for low, high in each)
+    seen = [{name: value.shape for name, value in sample.items()} for sample in (samples if has_ranges else ())]
+    namesakes: dict[str, list[_Size]] = {}
 
-    def sized(dim: int | str) -> Dim:
-        return dim if isinstance(dim, int) else symbol(dim, *bounds[dim])
+    def size_of(name: str, axis: int, dim: str) -> _Size:
+        span, sizes = spans[name][axis] if name in spans else None, [each[name][axis] for each in seen]
+        for size in namesakes.setdefault(dim, []):
+            if span in (None, size.span) and sizes == size.seen:
+                return size
+        namesakes[dim].append(_Size(_unnamed(name, axis) if namesakes[dim] else dim, span, sizes))
+        return namesakes[dim][-1]
 
-    return {each.name: TensorType(each.dtype, map(sized, declared[each.name] or ())) for each in inputs}
+    axes = {
+        name: [
+            dim if isinstance(dim, int) else size_of(name, axis, dim) for axis, dim in enumerate(declared[name] or ())
+        ]
+        for name in sorted(declared, key=lambda name: name not in spans)  # those with spans lend them to the others
+    }
+    _require_bounds(declared, axes)
+    return {x.name: TensorType(x.dtype, (n if isinstance(n, int) else n.dim for n in axes[x.name])) for x in inputs}
+
+
+def _require_names(setting: Mapping[str, Any], inputs: Mapping[str, Any], place: str) -> None:
+    for name in setting:
+        if name not in inputs:
+            cure = f"Use the name of an input, such as {nearest(name, inputs)}."
+            raise UserError(f"the model has no input named {name!r}", place=place, cure=cure)
+
+
+def _constant(target: ModelInput, value: Any) -> Array:
+    def refusal(cause: str) -> UserError:
+        kind = f"{target.dtype}[{', '.join(map(str, target.dims or ()))}]"
+        cure = "Give a number, or nested lists of the input's shape."
+        return UserError(f"input {target.name!r} is {kind}, but {cause}", place="constants", cure=cure)
+
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(target.dtype)
+    except (ValueError, TypeError, OverflowError):
+        raise refusal(f"{value!r} is no array of numbers") from None
+    if np.any(np.isinf(array) != np.isinf(given) if target.dtype.kind == "f" else array != given):
+        raise refusal(f"that type cannot hold {value!r}")
+    if target.dims is None:
+        return array
+    if array.size == 1:
+        array = array.reshape([1] * len(target.dims))
+    if array.ndim != len(target.dims) or any(
+        n != dim for n, dim in zip(array.shape, target.dims) if isinstance(dim, int)
+    ):
+        raise refusal(f"its value has the shape {list(given.shape)}")
+    return array
+
+
+def _is_supported(info: onnx.ValueInfoProto) -> bool:
+    kind = info.type.tensor_type.elem_type
+    return kind in onnx.helper.get_all_tensor_dtypes() and numpy_type(kind) in SUPPORTED
 
 
 def _describe(info: onnx.ValueInfoProto) -> ModelInput:
     tensor = info.type.tensor_type
-    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes() or numpy_type(tensor.elem_type) not in SUPPORTED:
+    if not _is_supported(info):
         cause = "the input is not a tensor of booleans, of 8- to 64-bit integers, or of float16, float32 or float64"
         raise UserError(cause, place=f"input {info.name!r}", cure="Export the model with inputs of those types.")
 
@@ -70,37 +156,35 @@ def _unnamed(name: str, axis: int) -> str:
     return f"{name}[{axis}]"
 
 
-def _learn_bounds(
-    bounds: dict[str, tuple[int, int]], name: str, dims: tuple[int | str, ...], sizes: Sequence[int | tuple[int, int]]
-) -> None:
+def _spans(name: str, dims: tuple[int | str, ...], sizes: Sequence[int | tuple[int, int]]) -> list[tuple[int, int]]:
     def conflict(cause: str, cure: str) -> UserError:
         return UserError(f"input {name!r} has shape [{', '.join(map(str, dims))}], {cause}", place="shapes", cure=cure)
 
     if len(sizes) != len(dims):
         raise conflict(f"but is given {len(sizes)} sizes", "Give a size or a range for each axis.")
-    for axis, (dim, size) in enumerate(zip(dims, sizes)):
-        span = (size[0], size[1]) if isinstance(size, Sequence) else (size, size)
+    spans = [(size[0], size[1]) if isinstance(size, Sequence) else (size, size) for size in sizes]
+    for axis, (dim, span) in enumerate(zip(dims, spans)):
         if not 0 <= span[0] <= span[1]:
             raise conflict(f"and {_spell(span)} is no size", "Write a size, or a range with its low end first.")
         if isinstance(dim, int) and span != (dim, dim):
             cure = f"Write {dim} there, or export the model with that axis dynamic."
             raise conflict(f"so axis {axis} cannot be {_spell(span)}", cure)
-        if isinstance(dim, str) and bounds.setdefault(dim, span) != span:
-            cure = "Axes with one name have one size: give them all the same size or range."
-            raise conflict(f"and {dim!r} is given as both {_spell(bounds[dim])} and {_spell(span)}", cure)
+    return spans
 
 
-def _require_bounds(declared: Mapping[str, tuple[int | str, ...] | None], bounds: dict[str, tuple[int, int]]) -> None:
+def _require_bounds(
+    declared: Mapping[str, tuple[int | str, ...] | None], axes: Mapping[str, list[int | _Size]]
+) -> None:
     causes, lines = [], []
     for name, dims in declared.items():
         key = name if name.isidentifier() else json.dumps(name, ensure_ascii=False)
         if dims is None:
             causes.append(f"input {name!r} has no declared shape")
             lines.append(f"  {key}: [...]")
-        elif missing := [dim for dim in dims if isinstance(dim, str) and dim not in bounds]:
+        elif missing := [size.name for size in axes[name] if isinstance(size, _Size) and not size.span]:
             shape = ", ".join(map(str, dims))
             causes.append(f"input {name!r} has shape [{shape}], with no size for {', '.join(map(repr, missing))}")
-            example = (_spell(bounds.get(dim, (1, 1))) if isinstance(dim, str) else str(dim) for dim in dims)
+            example = (_spell(size.span or (1, 1)) if isinstance(size, _Size) else str(size) for size in axes[name])
             lines.append(f"  {key}: [{', '.join(example)}]")
     if causes:
         cure = ["Add this to the config, with your own sizes, or ranges such as 1..8:", "shapes:", *lines]

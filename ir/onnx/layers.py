@@ -7,6 +7,7 @@ import numpy as np
 from ir import ops
 from ir.dims import product
 from ir.errors import require
+from ir.onnx.broadcasting import stretched
 from ir.onnx.codes import Coded, coded
 from ir.onnx.geometry import Geometry
 from ir.onnx.values import Value, concat
@@ -47,6 +48,7 @@ def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
         return (a.unsqueeze(-1) * b.unsqueeze(-3)).reduce("sum", -2).split_axis(-2)
     if b.rank == 2:
         return a.merge_axes(0, a.rank - 1).apply(ops.MatMul(), b).reshape(*a.shape[:-1], b.shape[1])
+    a, b = stretched([a, b], kept_axes=2)
     batch = broadcast(a.shape[:-2], b.shape[:-2])
     return a.expand(*batch, *a.shape[-2:]).apply(ops.MatMul(), b.expand(*batch, *b.shape[-2:]))
 

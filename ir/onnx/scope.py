@@ -17,6 +17,7 @@ from ir.errors import require
 from ir.onnx.blame import blaming
 from ir.onnx.choices import Either, decided, on_both_sides, settled
 from ir.onnx.dtypes import computed_as
+from ir.onnx.measuring import Measurer
 from ir.onnx.reading import tensor_value
 from ir.onnx.values import Emitter, Value, check_size
 from ir.tensors import Array, TensorType
@@ -31,6 +32,7 @@ class Scope:
     emitter: Emitter
     opsets: Mapping[str, int]
     translate: Callable[[Scope, gs.Node], dict[str, Result]]  # calls a node's importer, which may run subgraphs
+    measurer: Measurer
     tensors: ChainMap[str, Result] = field(default_factory=ChainMap)
     stored: dict[int, tuple[gs.Constant, Value]] = field(default_factory=dict)  # initializers, read once each
     returned: frozenset[str] = frozenset()  # the names of its outputs

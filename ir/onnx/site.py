@@ -11,13 +11,13 @@ import onnx_graphsurgeon as gs
 from numpy.typing import DTypeLike
 
 from ir import ops
-from ir.dims import Dim, Expr, minimum
+from ir.dims import Dim, Expr, maximum, minimum
 from ir.errors import UserError
 from ir.onnx.scope import Scope
 from ir.onnx.values import Value, where
 from ir.tensors import INDEX, Array
 
-_MAKE_CONSTANT = "Export the model with that value as a constant, or computed from the shapes of its inputs."
+_MAKE_CONSTANT = "If an input decides it, give that input's value under `constants`. Or export it as a constant."
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,33 @@ class Site:
     def constant(self, x: Value, what: str = "an input") -> Array:
         """The value of an input that must be a constant."""
         if (array := x.constant) is None:
+            self.scope.measurer.fix_sources(x)
             raise self.error(f"{what} must be a constant, but {x.name!r} is computed at run time", _MAKE_CONSTANT)
         return array
 
     def dims(self, x: Value | Sequence[int], what: str = "a shape") -> list[Dim]:
-        """The sizes in an input, or in the attribute that older opsets have in its place."""
+        """The sizes in an input, or in the attribute that older opsets have in its place.
+
+        One that only the run can compute becomes a new symbol, and counts as 0 if it is negative.
+        """
         if not isinstance(x, Value):
             return list(map(int, x))
-        if (known := x.cast(INDEX).known) is None:
-            raise self.error(
-                f"{what} cannot come from the values in {x.name!r}, which only a run gives", _MAKE_CONSTANT
-            )
-        return [each if isinstance(each, Expr) else int(each) for each in known.flat]
+        if (known := x.cast(INDEX).known) is not None:
+            return [each if isinstance(each, Expr) else int(each) for each in known.flat]
+        self.static(x.size, f"the length of {what}")
+        key = self.node.name or (self.scope.caller or self.node).name  # ONNX's function bodies name no nodes
+        return self.scope.measurer.sizes(x, key, self.scope.place(self.node))
+
+    def offsets(self, x: Value | Sequence[int], what: str) -> list[Dim]:
+        """Like `dims`, for amounts that may be negative."""
+        if not isinstance(x, Value) or x.known is not None:
+            return self.dims(x, what)
+        return [maximum(a, 0) - maximum(b, 0) for a, b in zip(self.dims(x, what), self.dims(-x, what))]
+
+    def elements(self, x: Value) -> list[Value]:
+        """As scalars, each of which is a constant or a size if it can be, whatever the others are."""
+        count = self.static(x.size, f"the length of {x.name!r}")
+        return [self.scope.measurer.scalars.element(x, index) for index in range(count)]
 
     def integers(self, x: Value | Sequence[int], what: str = "the axes") -> list[int]:
         return list(map(int, self.constant(x, what).flat if isinstance(x, Value) else x))

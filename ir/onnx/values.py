@@ -25,6 +25,7 @@ class Emitter(Builder):
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         super().__init__(reserved)
+        self.limits_sizes = True  # but not in a graph whose bounds only stand in for the real ones
         self.folded = limits.Meter(limits.FOLDED_BYTES, "the number of bytes that constant folding computes")
         self.visits = limits.Meter(limits.MOST_NODES, "the number of nodes, with loops unrolled,")
         self.iterations = limits.Meter(limits.MOST_ITERATIONS, "the number of loop iterations")
@@ -38,7 +39,8 @@ class Emitter(Builder):
 
     def apply(self, op: ops.Op, *operands: Value) -> Value:
         result = op.infer(*(each.type for each in operands))
-        check_size(result)
+        if self.limits_sizes or result.is_static:
+            check_size(result)
         limits.enforce(len(self.nodes), limits.MOST_NODES, "the number of core operators")
         if all(each.constant is not None for each in operands):
             return self._fold(op, result, operands)

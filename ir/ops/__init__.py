@@ -12,4 +12,5 @@ from ir.ops.reductions import Accumulate, ArgReduce, Reduce
 from ir.ops.regions import RoiAlign
 from ir.ops.rows import Attention, MatMul, Normalize, Softmax
 from ir.ops.selection import NonMaxSuppression, NonZero, TopK, Trim
+from ir.ops.sizes import Measure, Require
 from ir.ops.windows import AveragePool, Conv, Convolution, MaxPool, QConv, Window

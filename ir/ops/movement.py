@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ir.dims import Dim, Shape, highest, same
+from ir.dims import Dim, Shape, highest, lowest, same
 from ir.errors import require
 from ir.intervals import Interval, hull
 from ir.ops.base import Move, Op, from_start, numbers, require_indices
@@ -169,6 +169,9 @@ class Sizes(Op):
 
     def evaluate(self) -> Array:
         return np.array(self.values, INDEX).reshape(self.shape)
+
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
+        return Interval(min(map(lowest, self.values), default=0), max(map(highest, self.values), default=0))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ir.dims import highest, lowest
 from ir.errors import require
+from ir.intervals import Interval, at_corners, hull
 from ir.ops.base import Op
 from ir.tensors import CODE, DOUBLE, FLOAT, INDEX, Array, TensorType
 
@@ -46,6 +48,15 @@ class Reduce(Op):
             case "min":
                 return x.min(self.axis, keepdims=True, initial=most)
         return np.fmax.reduce(np.abs(x), self.axis, keepdims=True, initial=0)
+
+    def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval | None:
+        """Only of integers, whose sums do not round."""
+        x, count = hull(*operands), types[0].shape[self.axis]
+        if types[0].dtype.kind == "f":
+            return None
+        if self.function == "sum":
+            return at_corners(np.multiply, DOUBLE, x, Interval(max(lowest(count), 0), highest(count)))
+        return x if self.function in ("min", "max") and lowest(count) > 0 else None
 
     @property
     def pools(self) -> bool:

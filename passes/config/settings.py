@@ -225,6 +225,10 @@ class Config(Section):
     """`float32` needs no samples."""
     shapes: dict[str, tuple[Size, ...]] = {}
     """For inputs with symbolic dimensions: each size, or a range such as `1..8`. By default, what the samples span."""
+    bounds: dict[str, Annotated[int, Field(ge=0, strict=True)]] = {}
+    """For sizes that the inputs' values decide: the most that each may be, by the name that the build prints."""
+    constants: dict[str, Any] = {}
+    """Inputs whose value is fixed, each a number or nested lists. The bundle does not take them."""
     target: Annotated[tuple[Target, ...], _one_or_more(Target), Field(min_length=1)] = ("portable",)
     """`portable` runs on any CPU of the compiler's architecture, and picks the best kernels when it is loaded.
     `host` builds sooner, for this CPU alone. Or name one instruction set, or a list to choose from."""

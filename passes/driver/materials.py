@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
@@ -10,14 +11,14 @@ import onnx
 
 from ir import Graph, UserError
 from ir.graph import SEED
-from ir.onnx import external_files, import_model, model_inputs, read_model
+from ir.onnx import Usage, external_files, import_model, model_inputs, optional_inputs, read_model, tensor_value
 from ir.onnx.export import has_lock, locked_graph
 from ir.onnx.metadata import metadata_of
 from ir.onnx.reading import all_nodes
 from passes import plugins
 from passes.context import Context
 from passes.driver.manifest import hash_bytes, hash_file
-from passes.samples import Axis, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
+from passes.samples import Axis, DeclaredSamples, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
 from passes.support import cache
 from passes.support.parallel import in_parallel
 
@@ -47,7 +48,9 @@ class Materials:
         calibration = config.calibration.data if samples is None else samples
         given = self._given(has_samples=calibration is not None)
         self.context = replace(context, given=given, metadata=metadata_of(self._model))
-        self._slots = [] if self._locked else make_slots(model_inputs(self._model), config.shapes)
+        inputs = [] if self._locked else [*model_inputs(self._model), *optional_inputs(self._model)]
+        self._inputs = [each for each in inputs if each.name not in config.constants]
+        self._slots = [] if self._locked else make_slots(self._inputs, config.shapes)
         self._sources = {} if self._locked else self._open(calibration)
         self._loaded: dict[str, Loaded] = {}
         self._load([role for role, source in self._sources.items() if not source.files])  # code: only its results tell
@@ -77,20 +80,34 @@ class Materials:
                 "The model is a quantized.onnx that has been edited since Octavo wrote it, so it is imported as an "
                 "ordinary QDQ model: other bytes, and slower. For the same results, build from the unedited file."
             )
-        shapes: Any = self.context.config.shapes
-        if self._sources and any(slot.is_unbounded for slot in self._slots):
-            self._load(self._sources)
-            shapes = spanned_shapes(self._slots, [run for each in self._loaded.values() for run in each.shapes()])
-        graph = import_model(model, shapes)  # before the samples if it can be, as it finds its errors sooner
-        for slot in (each for each in self._slots if each.is_unbounded):
-            sizes = ", ".join(str(Axis(*span)) for span in shapes[slot.name])
-            self.context.log.info(
-                "Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", slot.name, sizes
-            )
-        self._load(self._sources)
-        for loaded in self._loaded.values():
+        config, log = self.context.config, self.context.log
+        shapes = self._shapes()
+        usage = Usage(DeclaredSamples(self._all_loaded), config.constants, config.bounds, partial(log.info, "%s"))
+        graph = import_model(model, shapes, usage)  # before the samples if it can be, as it finds its errors sooner
+        for name in (name for name in shapes if name not in config.shapes):
+            if any(slot.name == name and slot.is_unbounded for slot in self._slots):
+                sizes = ", ".join(str(Axis(*span)) for span in shapes[name])
+                log.info("Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", name, sizes)
+        for loaded in self._all_loaded():
             loaded.is_seeded = SEED in graph.inputs
+        self._inputs = []  # whose defaults are parts of the model
         return graph, self._with_samples()
+
+    def _shapes(self) -> Any:
+        if not self._sources or not any(slot.is_unbounded for slot in self._slots):
+            return self.context.config.shapes
+        seen = [run for each in self._all_loaded() for run in each.shapes()]
+        return spanned_shapes([slot for slot in self._slots if slot.name in seen[0]], seen)
+
+    def _all_loaded(self) -> list[Loaded]:
+        """An optional input stays an input if `shapes` or any sample names it. The other samples get its default."""
+        self._load(self._sources)
+        loaded = list(self._loaded.values())
+        named = {*self.context.config.shapes, *(name for each in loaded for run in each.store.shapes for name in run)}
+        defaults = {x.name: tensor_value(x.default) for x in self._inputs if x.default is not None and x.name in named}
+        for each in loaded:
+            each.defaults = defaults
+        return loaded
 
     def _given(self, has_samples: bool) -> Literal["float", "quantized", "locked"]:
         if self._locked:

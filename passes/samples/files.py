@@ -79,7 +79,11 @@ def _stored_arrays(path: Path, slots: Sequence[Slot]) -> Iterator[dict[str, Stor
             archive = stack.enter_context(ZipFile(path))
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             require_inputs(slots, list(members), str(path))
-            streams = {slot.name: stack.enter_context(archive.open(members[slot.name])) for slot in slots}
+            streams = {
+                slot.name: stack.enter_context(archive.open(members[slot.name]))
+                for slot in slots
+                if slot.name in members
+            }
         yield {name: StoredArray(stream, f"{path}, array {name!r}") for name, stream in streams.items()}
 
 

@@ -1,8 +1,10 @@
 """Reading every sample once: checked, fitted to the inputs, gathered into batches and put in a store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +32,19 @@ class Loaded:
     names: list[str] = field(default_factory=list)  # of the user's samples, of which a run may take several
     order: list[int] = field(default_factory=list)  # their indices, as they lie in the store
     digest: str = ""
+    defaults: Sample = field(default_factory=dict)  # of the optional inputs that not every sample may supply
     is_seeded: bool = False  # the model is random: each sample has its own seed, so that float and int8 draw alike
 
     def read(self, index: int) -> Sample:
-        sample = self.store.read(index)
-        if self.picture and not self.is_embedded:
-            sample = {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
+        sample = self.store.read(index) if self.is_embedded else self.as_declared(index)
         return {**sample, SEED: np.array(index, np.int64)} if self.is_seeded else sample
+
+    def as_declared(self, index: int) -> Sample:
+        """As the ONNX model takes it."""
+        sample = self.store.read(index)
+        if self.picture:
+            sample = {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
+        return {**self.defaults, **sample}
 
     def select(self, indices: Sequence[int] | None = None) -> Samples:
         return Samples(self.read, self.store.places, range(len(self.store)) if indices is None else indices)
@@ -56,7 +64,8 @@ class Loaded:
     def shapes(self) -> list[dict[str, tuple[int, ...]]]:
         """Of the inputs that the model declares, in each run."""
         declared = self.picture.input_shape if self.picture else tuple
-        return [{name: declared(shape) for name, shape in each.items()} for each in self.store.shapes]
+        defaults = {name: value.shape for name, value in self.defaults.items()}
+        return [defaults | {name: declared(shape) for name, shape in each.items()} for each in self.store.shapes]
 
 
 def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise: bool = True) -> Loaded:
@@ -104,6 +113,7 @@ def _holds_pixels(entry: Entry, picture: PictureInput) -> bool:
 
 def _rows_to_a_batch(slots: Sequence[Slot], sample: Sample, place: str) -> int:
     """How many samples like this one make a run."""
+    slots = [slot for slot in slots if slot.name in sample]
     sizes = {slot.batch if sample[slot.name].shape[:1] == (1,) else 1 for slot in slots}
     if len(sizes) > 1:
         shapes = "; ".join(f"{slot} and is given {list(sample[slot.name].shape)}" for slot in slots)
@@ -112,10 +122,28 @@ def _rows_to_a_batch(slots: Sequence[Slot], sample: Sample, place: str) -> int:
 
 
 def _require_alike(rows: Sequence[Sample], sample: Sample, place: str) -> None:
-    if rows and any(array.shape != rows[0][name].shape for name, array in sample.items()):
+    if rows and (sample.keys() != rows[0].keys() or any(x.shape != rows[0][name].shape for name, x in sample.items())):
         cause = "the sample must share a batch with the one before it, but differs in size"
         raise UserError(cause, place=place, cure="Give whole batches as samples, or allow a batch of 1 under `shapes`.")
 
 
 def _joined(rows: Sequence[Sample]) -> Sample:
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+
+class DeclaredSamples(Sequence[Sample]):
+    """The samples of all sources, as the ONNX model takes them. They are only loaded once something asks."""
+
+    def __init__(self, load: Callable[[], Sequence[Loaded]]) -> None:
+        self._load = load
+
+    @cached_property
+    def _places(self) -> list[tuple[Loaded, int]]:
+        return [(loaded, index) for loaded in self._load() for index in range(len(loaded.store))]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        loaded, place = self._places[index]
+        return loaded.as_declared(place)

@@ -25,7 +25,9 @@ def find(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
             folders[stem[1 : -len(max(endings, key=len)) - 1] if endings else os.path.dirname(name)].append(name)
         else:
             strays.add(os.path.dirname(name))
-    if set(folders) <= {""} and (len(slots) == 1 and sum(name.endswith(".npy") for name in names) > 1):
+    if set(folders) <= {""} and (
+        sum(not slot.is_optional for slot in slots) == 1 and sum(name.endswith(".npy") for name in names) > 1
+    ):
         return {}  # one of many arrays happens to have the input's name
     # A sample whose files are all misnamed must be reported, not skipped.
     parents = set(map(os.path.dirname, folders))

@@ -18,13 +18,20 @@ class Axis:
     low: int = 1
     high: int | None = None  # None: the samples decide
     symbol: str | None = None
+    is_borrowed: bool = False  # its range is that of another axis of its name, which the samples may show to differ
 
     @property
     def size(self) -> int | None:
         return self.low if self.low == self.high else None
 
     def admits(self, size: int) -> bool:
-        return size >= self.low and (self.high is None or size <= self.high)
+        return self.high is None or self.is_borrowed or self.low <= size <= self.high
+
+    def bounds(self, least: int, most: int) -> tuple[int, int]:
+        """Its own, unless those are left to samples of these sizes."""
+        if self.high is None or not self.low <= least <= most <= self.high:
+            return least, most
+        return self.low, self.high
 
     def __str__(self) -> str:
         return self.symbol or "?" if self.high is None else str(self.size or f"{self.low}..{self.high}")
@@ -35,13 +42,14 @@ class Slot:
     name: str
     dtype: np.dtype[Any]
     axes: tuple[Axis, ...] | None  # None: the model does not say
+    is_optional: bool = False  # the model has a default for it
 
     def __str__(self) -> str:
         return f"input {self.name!r} is {self.dtype}[{', '.join(map(str, self.axes or ()))}]"
 
     @property
     def is_unbounded(self) -> bool:
-        return self.axes is None or any(axis.high is None for axis in self.axes)
+        return self.axes is None or any(axis.high is None or axis.is_borrowed for axis in self.axes)
 
     @property
     def batch(self) -> int:
@@ -99,24 +107,28 @@ def make_slots(inputs: Sequence[ModelInput], shapes: Shapes) -> list[Slot]:
     """The inputs as declared, narrowed by the `shapes` setting."""
     named = [each for each in inputs if each.name in shapes]
     types = input_types(named if len(named) == len(shapes) else list(inputs), shapes)
-    known = {
-        symbol: Axis(lowest(dim), highest(dim), symbol)
-        for each in named
-        for symbol, dim in zip(each.dims or (), types[each.name].shape)
-        if isinstance(symbol, str)
-    }
+    spans = {name: [(lowest(dim), highest(dim)) for dim in kind.shape] for name, kind in types.items()}
+    lent = {symbol: span for each in named for symbol, span in zip(each.dims or (), spans[each.name])}
+
+    def axis(each: ModelInput, index: int, dim: int | str) -> Axis:
+        if isinstance(dim, int):
+            return Axis(dim, dim)
+        if each.name in spans:
+            return Axis(*spans[each.name][index], dim)
+        # A batch is not open to doubt, since samples are gathered to fill it.
+        return Axis(*lent[dim], dim, is_borrowed=index > 0 or lent[dim][0] <= 1) if dim in lent else Axis(symbol=dim)
 
     def axes(each: ModelInput) -> tuple[Axis, ...] | None:
         if each.dims is not None:
-            return tuple(Axis(n, n) if isinstance(n, int) else known.get(n, Axis(symbol=n)) for n in each.dims)
-        return tuple(Axis(lowest(n), highest(n)) for n in types[each.name].shape) if each.name in types else None
+            return tuple(axis(each, index, dim) for index, dim in enumerate(each.dims))
+        return tuple(Axis(*span) for span in spans[each.name]) if each.name in spans else None
 
-    return [Slot(each.name, each.dtype, axes(each)) for each in inputs]
+    return [Slot(each.name, each.dtype, axes(each), each.default is not None) for each in inputs]
 
 
 def require_inputs(slots: Sequence[Slot], found: Sequence[str], place: str) -> None:
     for slot in slots:
-        if slot.name not in found:
+        if slot.name not in found and not slot.is_optional:
             others = nearest(slot.name, (str(name) for name in found if all(name != each.name for each in slots)))
             cause = f"there is nothing for the input {slot.name!r}" + (f", but there is {others}" if others else "")
             names = ", ".join(repr(each.name) for each in slots)
@@ -124,6 +136,7 @@ def require_inputs(slots: Sequence[Slot], found: Sequence[str], place: str) -> N
 
 
 def only_slot(slots: Sequence[Slot], what: str, place: str) -> Slot:
+    slots = [slot for slot in slots if not slot.is_optional] or slots
     if len(slots) != 1:
         cause = f"{what} can fill one input, but the model has {len(slots)}: {[each.name for each in slots]}"
         raise UserError(cause, place=place, cure="Give the samples as a .npz file with an array for each input.")
@@ -135,14 +148,7 @@ def fit(slots: Sequence[Slot], given: Any, place: str) -> Sample:
     if not isinstance(given, Mapping):
         given = {only_slot(slots, "an array with no name", place).name: given}
     require_inputs(slots, list(given), place)
-    sample = {slot.name: slot.fit(given[slot.name], place) for slot in slots}
-    sizes: dict[str, int] = {}
-    for slot in slots:
-        for axis, size in zip(slot.axes or (), sample[slot.name].shape):
-            if axis.symbol and sizes.setdefault(axis.symbol, size) != size:
-                cause = f"{axis.symbol!r} is both {sizes[axis.symbol]} and, in {slot.name!r}, {size}"
-                raise UserError(cause, place=place, cure="Give one size to all axes that the model gives one name.")
-    return sample
+    return {slot.name: slot.fit(given[slot.name], place) for slot in slots if slot.name in given}
 
 
 def spanned_shapes(slots: Sequence[Slot], seen: Sequence[Mapping[str, tuple[int, ...]]]) -> Shapes:
@@ -155,5 +161,5 @@ def spanned_shapes(slots: Sequence[Slot], seen: Sequence[Mapping[str, tuple[int,
             raise UserError(cause, place="the samples", cure="Give them all the same number of axes.")
         axes = slot.axes or [Axis()] * len(found[0])
         spans = ((min(sizes), max(sizes)) for sizes in zip(*found))
-        shapes[slot.name] = [span if axis.high is None else (axis.low, axis.high) for axis, span in zip(axes, spans)]
+        shapes[slot.name] = [axis.bounds(*span) for axis, span in zip(axes, spans)]
     return shapes

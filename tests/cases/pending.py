@@ -13,14 +13,5 @@ PENDING = {
     "loop_over_time": ("int8",),
     "bound_in_condition": ("int8",),
     # sizes.py
-    "range_to_longest": BOTH,
-    "resize_by_input": BOTH,
-    "counted_mask": BOTH,
-    "empty_in_samples": BOTH,
-    "squeeze_of_symbol": BOTH,
-    "reused_axis_name": BOTH,
-    "symbol_broadcasts": BOTH,
-    "float_size_arithmetic": BOTH,
     # exact_values.py
-    "input_with_default": BOTH,
 }

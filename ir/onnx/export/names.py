@@ -69,6 +69,8 @@ OPERATORS = {
     "NonZero": Stored(ops.NonZero, {}),
     "NonMaxSuppression": Stored(ops.NonMaxSuppression, _fields("count")),
     "Trim": Stored(ops.Trim, _fields("name")),
+    "Measure": Stored(ops.Measure, _fields("name", "low", "high", "typical")),
+    "Require": Stored(ops.Require, _fields("message")),
     # Branches and loops
     "Select": Stored(ops.Select, _fields("shape")),
     "Iteration": Stored(ops.Iteration, _fields("loop")),

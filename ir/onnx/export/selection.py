@@ -4,7 +4,7 @@ import numpy as np
 
 from ir.onnx.export.elementwise import as_type, widened
 from ir.onnx.export.writer import Writer, exporter
-from ir.ops import NonMaxSuppression, NonZero, TopK, Trim
+from ir.ops import Measure, NonMaxSuppression, NonZero, Require, TopK, Trim
 
 NOTHING = np.int64(-1)
 
@@ -39,6 +39,17 @@ def suppress(writer: Writer, op: NonMaxSuppression, boxes: str, scores: str, ove
 @exporter(Trim)
 def trim(writer: Writer, op: Trim, x: str, count: str) -> str:
     return writer.node("Slice", x, writer.sizes([0]), writer.reshape(count, [1]), writer.sizes([0]))
+
+
+@exporter(Measure)
+def measure(writer: Writer, op: Measure, count: str) -> str:
+    return writer.node("Range", np.int64(0), count, np.int64(1))
+
+
+@exporter(Require)
+def require(writer: Writer, op: Require, condition: str) -> str:
+    """ONNX has no way to fail a run but an index that is out of range."""
+    return writer.node("Gather", np.array([True]), writer.cast(writer.node("Not", condition), np.int64))
 
 
 def _positions(writer: Writer, vector: str) -> str:

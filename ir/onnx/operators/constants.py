@@ -1,16 +1,16 @@
 """Operators that make tensors from attributes and sizes."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ir.dims import ceil_div, maximum
+from ir.errors import require
 from ir.onnx.dtypes import computed_as, numpy_type
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, where
-from ir.tensors import FLOAT, INDEX, Array
+from ir.tensors import DOUBLE, FLOAT, INDEX, Array
 
 _LITERALS = {"value": None, "value_float": FLOAT, "value_floats": FLOAT, "value_int": INDEX, "value_ints": INDEX}
 
@@ -41,17 +41,31 @@ def size_of(site: Site, x: Value) -> Value:
 
 @importer("Range")
 def arange(site: Site, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    """The count must follow from constants and shapes."""
     start, limit, delta = (each.reshape() for each in (start, limit, delta))
-    step = site.constant(delta, "the step").item()
-    if start.constant is not None and limit.constant is not None:
-        count = math.ceil((limit.constant.item() - start.constant.item()) / step)
-    elif start.dtype.kind == "f":
-        [count] = site.dims((((limit - start) / abs(step)) * math.copysign(1, step)).map("Ceil"), "the count")
+    step = None if delta.constant is None else delta.constant.item()
+    require(step != 0, "the step is 0")
+    if step is None or start.dtype.kind == "f":  # ONNX Runtime counts in float64
+        [count] = site.dims(-((start.cast(DOUBLE) - limit.cast(DOUBLE)) / delta.cast(DOUBLE)).map("Floor"), "the count")
     else:
-        count = ceil_div(site.dims(limit - start if step > 0 else start - limit, "the count")[0], abs(step))
+        length = _distance(start, limit) if step > 0 else _distance(limit, start)
+        count = ceil_div(site.dims(length, "the count")[0], abs(step))
     steps = site.iota(maximum(count, 0), start.dtype)
     return steps if step == 1 and start.constant == 0 else start + steps * delta
+
+
+def _distance(start: Value, end: Value) -> Value:
+    """end - start, which is known for positions that go from any n to n + length."""
+    if start.constant == 0:
+        return end
+    terms = _unshaped(end).operands("Add")
+    for term, other in zip(terms, reversed(terms)):
+        if _unshaped(term).name == _unshaped(start).name:
+            return other
+    return end.cast(INDEX) - start.cast(INDEX)
+
+
+def _unshaped(x: Value) -> Value:
+    return _unshaped(source[0]) if (source := x.operands("Reshape")) else x
 
 
 @importer("EyeLike")

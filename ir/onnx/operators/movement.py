@@ -1,14 +1,19 @@
 """Operators that reshape, cut, join and pad."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import TypeAlias
 
-from ir.dims import Dim, ceil_div, highest, lowest, maximum, minimum, product
+from ir import ops
+from ir.dims import Dim, Expr, ceil_div, highest, lowest, maximum, minimum, product, typical
 from ir.errors import require
+from ir.onnx.broadcasting import expanded
+from ir.onnx.ranks import ignores_axis
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, where
+from ir.tensors import INDEX
 
 Integers: TypeAlias = Value | Sequence[int]  # an input, which older opsets have as an attribute
 
@@ -30,10 +35,24 @@ def dropout(
 
 @importer("Reshape")
 def reshape(site: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    dims = [x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(site.dims(shape))]
+    sizes = site.dims(shape) if shape.known is not None else _computed_shape(site, x, shape, allowzero)
+    dims = [x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(sizes)]
     if -1 in dims:
         dims[dims.index(-1)] = x.size // product(dim for dim in dims if dim != -1)
     return x.reshape(*dims)
+
+
+def _computed_shape(site: Site, x: Value, shape: Value, allowzero: int) -> list[Dim]:
+    """A size that only the run gives may turn out to be Reshape's 0 or -1."""
+    counts = site.elements(shape)
+    known = [site.scope.measurer.known(each) for each in counts]
+    if sum(each is None or each == -1 for each in known) == 1:  # the others leave it no choice
+        return [-1 if each is None else each for each in known]
+    if not allowzero:
+        counts = [where(n.equals(0), size, n) for n, size in zip(counts, x.shape)] + counts[x.rank :]
+    rest = site.value(x.size, INDEX) / -reduce(Value.__mul__, counts)
+    resolved = (where(each.equals(-1), rest, each).minimum(x.size) for each in counts)
+    return [site.dims(count)[0] if size is None else size for count, size in zip(resolved, known)]
 
 
 @importer("Flatten")
@@ -44,10 +63,25 @@ def flatten(site: Site, x: Value, *, axis: int = 1) -> Value:
 
 @importer("Squeeze")
 def squeeze(site: Site, x: Value, axes: Integers | None = None) -> Value:
-    if not (chosen := [x.axis(each) for each in site.integers(axes or [])]):
-        sizes = [site.static(dim, "a size that may be 1") if lowest(dim) <= 1 else dim for dim in x.shape]
-        chosen = [axis for axis, dim in enumerate(sizes) if dim == 1]
+    """With no axes, a symbolic one stays even when it is 1: see [Sizes](#sizes)."""
+    chosen = [x.axis(each) for each in site.integers(axes or [])]
+    if not chosen:
+        x, chosen = _ones(site, x)
     return x.reshape(*(dim for axis, dim in enumerate(x.shape) if axis not in chosen))
+
+
+def _ones(site: Site, x: Value) -> tuple[Value, list[int]]:
+    """The axes to squeeze. A graph has one rank, so where the rank would matter, x checks that it is the samples'."""
+    chosen: list[int] = []
+    for axis, size in enumerate(x.shape):
+        may_be_one = isinstance(size, Expr) and lowest(size) <= 1
+        matters = may_be_one and not ignores_axis(site.node.outputs[0], len(chosen) == axis, site.opset)
+        if size == 1 or (matters and typical(size) == 1):
+            chosen.append(axis)  # and the Reshape checks it
+        elif matters:
+            message = f"the size {size} must not be 1, since that would change the rank; compile for 1 by itself"
+            x = where((~site.value(size, INDEX).equals(1)).apply(ops.Require(message)), x, x)
+    return x, chosen
 
 
 @importer("Unsqueeze")
@@ -65,7 +99,7 @@ def transpose(site: Site, x: Value, *, perm: Sequence[int] = ()) -> Value:
 
 @importer("Expand")
 def expand(site: Site, x: Value, shape: Value) -> Value:
-    return x.expand(*site.dims(shape))
+    return expanded(x, site.dims(shape))
 
 
 @importer("Tile")
@@ -149,7 +183,7 @@ def pad(
     mode: str = "constant",
 ) -> Value:
     site.choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
-    chosen, sizes = [x.axis(each) for each in site.integers(axes or range(x.rank))], site.dims(pads, "the pads")
+    chosen, sizes = [x.axis(each) for each in site.integers(axes or range(x.rank))], site.offsets(pads, "the pads")
     require(len(sizes) == 2 * len(chosen), f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(sizes)}")
     amounts = dict(zip(chosen, zip(sizes, sizes[len(chosen) :])))
     if mode == "constant":

@@ -10,7 +10,6 @@ import numpy as np
 
 from ir.dims import Dim, highest, lowest
 from ir.errors import require
-from ir.onnx.fractions import Ratio
 from ir.onnx.interpolation import ROUNDINGS, TRANSFORMS, Filter, Stretch
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
@@ -36,7 +35,6 @@ def resize(
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
-    """Scales and sizes must follow from constants and shapes."""
     site.choice("mode", mode, ("nearest", "linear", "cubic"))
     site.choice("nearest_mode", nearest_mode, ROUNDINGS)
     site.choice("coordinate_transformation_mode", transform := coordinate_transformation_mode, TRANSFORMS)
@@ -92,21 +90,16 @@ def _to_sizes(site: Site, olds: list[Dim], news: list[Dim], policy: str) -> list
 
 def _by_scales(site: Site, olds: list[Dim], scales: Value) -> list[Stretch]:
     require(scales.shape == (len(olds),), f"it needs {len(olds)} sizes or scales, not {scales.type}")
-    factors = [scales.at(0, index) for index in range(len(olds))]
+    factors = site.elements(scales)
     return [Stretch(old, _scaled_size(site, old, factor), factor) for old, factor in zip(olds, factors)]
 
 
 def _scaled_size(site: Site, size: Dim, scale: Value) -> Dim:
     """The product in float32, rounded down."""
-    if scale.sizes is not None and isinstance(ratio := scale.sizes.item(), Ratio):
-        return size * ratio.top // ratio.bottom
-    factor = site.constant(scale, "the scales")
-    require(0 < factor < np.inf, f"a scale is {factor}")
-    if isinstance(size, int):
-        return int(np.float32(size) * factor)
-    simple = Fraction(float(factor)).limit_denominator(1 << 12)
-    if simple != float(factor):  # rounding may make the product whole at some sizes, and not at others
-        every = np.arange(lowest(size), highest(size) + 1)
-        if np.any((every.astype(FLOAT) * factor).astype(INDEX) != every * simple.numerator // simple.denominator):
-            site.static(size, f"a size that is scaled by {factor}")
-    return size * simple.numerator // simple.denominator
+    if (factor := scale.constant) is not None:
+        require(0 < factor < np.inf, f"a scale is {factor}")
+        # A scale such as 1 / 3 is no float, but the rounded products may still be those of the fraction.
+        simple, every = Fraction(float(factor)).limit_denominator(1 << 12), np.arange(lowest(size), highest(size) + 1)
+        if np.all((every.astype(FLOAT) * factor).astype(INDEX) == every * simple.numerator // simple.denominator):
+            return size * simple.numerator // simple.denominator
+    return site.dims(scale * size)[0]

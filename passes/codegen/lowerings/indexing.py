@@ -2,7 +2,21 @@
 
 from ir import Node
 from ir.dims import as_symbol, highest, product
-from ir.ops import Gather, GatherAlong, Iota, Locate, NonMaxSuppression, NonZero, Resample, Scatter, Sizes, TopK, Trim
+from ir.ops import (
+    Gather,
+    GatherAlong,
+    Iota,
+    Locate,
+    Measure,
+    NonMaxSuppression,
+    NonZero,
+    Require,
+    Resample,
+    Scatter,
+    Sizes,
+    TopK,
+    Trim,
+)
 from ir.ops.regions import MOST_POINTS, RoiAlign
 from passes.codegen.costs import PANEL
 from passes.codegen.lowerings.movement import copy_whole
@@ -199,3 +213,23 @@ def roi_align(step: Step, node: Node, op: RoiAlign) -> None:
         is_max=int(op.function == "max"),
         half_pixel=int(op.half_pixel),
     )
+
+
+@lowering(Measure)
+def measure(step: Step, node: Node, op: Measure) -> None:
+    symbol = as_symbol(step.type(node.output).shape[0])
+    step.call(
+        "measure",
+        fault=op.refusal,
+        count=step.at(node.inputs[0]),
+        size=step.size_slot(symbol) if symbol else None,
+        target=step.at(node.output),
+        low=op.low,
+        high=op.high,
+    )
+
+
+@lowering(Require)
+def require(step: Step, node: Node, op: Require) -> None:
+    condition, target = step.at(node.inputs[0]), step.at(node.output)
+    step.call("require", file="measure", fault=op.message, condition=condition, target=target)

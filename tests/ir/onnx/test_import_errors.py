@@ -97,7 +97,6 @@ def test_inputs_name_their_symbols():
         ({"a": [1]}, "is given 1 sizes"),
         ({"a": [1, 4]}, "axis 1 cannot be 4"),
         ({"a": [(8, 1), 3]}, "8..1 is no size"),
-        ({"a": [2, 3], "b": [(1, 2), 1]}, "'n' is given as both 2 and 1..2"),
         ({"b": [(1, 1 << 40), 1]}, "too large"),
     ],
 )
@@ -126,9 +125,6 @@ def nested_branches(depth):
     return f"y = If<then_branch = t() => (float y) {{ {inner} }}, else_branch = e() => (float x) {{}}>(yes)"
 
 
-LOOP = "y = Loop<body = b(int64 i, bool c, float v) => (bool c, float v) {}>(%s, x)"
-
-
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -148,11 +144,8 @@ LOOP = "y = Loop<body = b(int64 i, bool c, float v) => (bool c, float v) {}>(%s,
         ("y = MaxPool<kernel_shape = [99]>(x)", "larger than the padded input"),
         ('y = Concat<axis = "last">(x, x)', "not valid"),
         ("y = Cast<to = 8>(x)", "not supported"),
-        ("s = Cast<to = 7>(x) y = Reshape(x, s)", "only a run gives"),
         ("y = ConstantOfShape(huge)", "too large"),
         (f"t0 = Identity(x) {doubling('Concat<axis = 0>', 40)} y = Neg(t40)", "too large"),
-        (LOOP % "many, ", "loop iterations"),
-        (LOOP % ", yes", "loop iterations"),
         (nested_branches(26), "nesting"),
     ],
 )

@@ -106,8 +106,6 @@ def test_bad_samples_are_named(tmp_path):
         assert all(word in refusal(file) for word in words), refusal(file)
     np.savez(file, **{"z/ids:0": np.full((2, 3), 0.5), "mask": np.ones((2, 3))})
     assert "holds 0.5" in refusal(file, TWO)
-    np.savez(file, **{"z/ids:0": np.ones((2, 3)), "mask": np.ones((2, 4))})
-    assert "'length' is both 3 and" in refusal(file, TWO)
     np.savez(file, **{"z/ids:0": np.ones((2, 3)), "mask": np.ones((3, 3))})
     assert "one number of samples" in refusal(file, TWO)
     assert "has 2" in refusal(put(tmp_path / "s.npy", np.save, x), TWO)
