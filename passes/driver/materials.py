@@ -17,6 +17,7 @@ from ir.onnx.metadata import metadata_of
 from ir.onnx.reading import all_nodes
 from passes import plugins
 from passes.context import Context
+from passes.driver import applicable
 from passes.driver.manifest import hash_bytes, hash_file
 from passes.samples import Axis, DeclaredSamples, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
 from passes.support import cache
@@ -50,8 +51,11 @@ class Materials:
         self.context = replace(context, given=given, metadata=metadata_of(self._model))
         inputs = [] if self._locked else [*model_inputs(self._model), *optional_inputs(self._model)]
         self._inputs = [each for each in inputs if each.name not in config.constants]
+        applicable.check_for_model(config, given, has_samples=calibration is not None)
         self._slots = [] if self._locked else make_slots(self._inputs, config.shapes)
         self._sources = {} if self._locked else self._open(calibration)
+        has_pictures = any(source.picture for source in self._sources.values())
+        applicable.check_for_samples(config, has_pictures, [slot.dtype for slot in self._slots])
         self._loaded: dict[str, Loaded] = {}
         self._load([role for role, source in self._sources.items() if not source.files])  # code: only its results tell
 

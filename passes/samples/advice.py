@@ -32,8 +32,6 @@ class Survey:
         doubts = list(self._doubts_about_values())
         if picture and picture.slot.dtype.kind == "f":
             doubts += _doubts_about_normalising(image, picture.channels)
-        elif not picture and {"scale", "mean", "std"} & image.model_fields_set:
-            doubts.append("`image` applies only to pictures. The samples are arrays, and are used as they are.")
         if not doubts and self.count > 1 and not self.is_varied:
             doubts.append(f"all {self.count} samples are the same. Calibrate on varied data.")
         return doubts

@@ -1,5 +1,6 @@
 """The classes of the validation samples."""
 
+import csv
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,6 +11,7 @@ from ir import UserError
 from passes.support.text import read_text
 
 _LINE = re.compile(r"""(?:"?(?P<file>.+?)"?\s*[\s,;]\s*)??"?(?P<label>[0-9][0-9.]*(?:[eE]\+?[0-9]{1,2})?)"?[\s,;]*""")
+_FILE_COLUMNS, _CLASS_COLUMNS = ("file", "filename", "image", "path"), ("class", "label", "target")
 _FORMAT = 'Write "file class", or only "class", on each line. A class is a whole number from 0.'
 
 
@@ -18,7 +20,7 @@ def read_labels(path: Path, names: Sequence[str], rows: int) -> list[int]:
     lines = [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line.strip(",; \t") and not line.startswith("#")]
     if len(lines) > 1 and not re.search("[0-9]", lines[0][1]):
-        del lines[0]  # the names of the columns
+        lines = _under_header(lines[0][1], lines[1:], path)
     entries = [_parse(line, f"{path}:{number}") for number, line in lines]
     if any(file for file, _ in entries):
         if bare := [number for (number, _), (file, _) in zip(lines, entries) if not file]:
@@ -28,6 +30,24 @@ def read_labels(path: Path, names: Sequence[str], rows: int) -> list[int]:
         cause = f"there are {len(entries)} labels for {len(names)} samples"
         raise UserError(cause, place=str(path), cure="Give one for each sample of `validation.data`, in their order.")
     return [label for _, label in entries]
+
+
+def _under_header(header: str, lines: list[tuple[int, str]], path: Path) -> list[tuple[int, str]]:
+    """If the header names the columns of the file and the class, and they are not yet so: only those, in that order."""
+    delimiter = max(",;\t", key=header.count)
+    [names] = csv.reader([header.lower()], delimiter=delimiter, skipinitialspace=True)
+    files, classes = (
+        [index for index, name in enumerate(names) if name in each] for each in (_FILE_COLUMNS, _CLASS_COLUMNS)
+    )
+    if len(files) != 1 or len(classes) != 1 or (len(names) == 2 and files < classes):
+        return lines
+    chosen = []
+    for number, line in lines:
+        [cells] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        if len(cells) <= max(*files, *classes):
+            raise UserError("the line has fewer cells than the header", place=f"{path}:{number}", cure=_FORMAT)
+        chosen.append((number, f"{cells[files[0]]},{cells[classes[0]]}"))
+    return chosen
 
 
 def _parse(line: str, place: str) -> tuple[str, int]:

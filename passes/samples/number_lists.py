@@ -12,12 +12,16 @@ from passes.samples.slots import Slot
 from passes.support.text import read_text
 
 _HEADER = re.compile(r"\n[ \t]*# .*")  # as np.savetxt writes one
+_QUOTED = re.compile(r'"([^\s",;]+)"')
 _EMPTY_CELL = re.compile(r"[\n,][ \t]*,[ \t]*[^,\s]")
 
 
 def read_numbers(path: Path, slot: Slot) -> Array:
-    """Numbers between white space or commas, in the input's shape."""
+    """Numbers between white space, commas or semicolons, in the input's shape."""
     text = _HEADER.sub("\n", "\n".join(["", *read_text(path).splitlines()]))
+    text = _QUOTED.sub(r"\1", text)
+    if "," not in text:  # beside semicolons, commas would be decimal ones
+        text = text.replace(";", ",")
 
     def refusal(cause: str, end: int) -> UserError:
         line = text.count("\n", 0, end)

@@ -66,7 +66,9 @@ def test_the_manifest_has_the_hashes_of_all_inputs_and_files(project):
 def test_the_lock_needs_no_samples_and_gives_the_same_results(project):
     project.build().succeeded()
     (project.folder / "samples.npz").unlink()
-    project.configure(model="out/quantized.onnx", output="again", target="generic").build().succeeded()
+    project.configure(
+        model="out/quantized.onnx", output="again", target="generic", calibration=None
+    ).build().succeeded()
     first, second = (runtime.load(project.folder / name).run({"x": noise(1, 3, 8, 8)}) for name in ("out", "again"))
     assert first["y"].tobytes() == second["y"].tobytes()
     assert sha256(project.output / "quantized.onnx") == sha256(project.folder / "again" / "quantized.onnx")

@@ -39,6 +39,7 @@ FORMS = {
     "subfolders of npy": each("{}/x.npy", np.save),
     "subfolders of text": each("{}/x.txt", np.savetxt),
     "subfolders of CSV": each("{}/x.txt", lambda path, row: np.savetxt(path, row, delimiter=",", encoding="utf-8-sig")),
+    "subfolders of quoted CSV": each("{}/x.txt", lambda path, row: np.savetxt(path, row, '"%.9e"', delimiter=";")),
     "subfolders of pb": each("test_data_set_{}/input_0.pb", save_tensor),
     "function": lambda folder, x: lambda: ({"x": row} for row in x),
     "bare arrays": lambda folder, x: list(x),
@@ -187,11 +188,6 @@ def test_doubtful_samples_are_pointed_out(samples, word, warnings_logged):
     assert [word in each for each in warnings_logged] == [True] * bool(word)
 
 
-def test_settings_for_pictures_are_not_silently_ignored(warnings_logged):
-    load(list(noise(3, 2, 3)), image={"mean": 0.5})
-    assert ["only to pictures" in each for each in warnings_logged] == [True]
-
-
 @pytest.fixture
 def warnings_logged():
     handler, messages = logging.Handler(logging.WARNING), []
@@ -212,6 +208,7 @@ NAMES = ["cats/a 1.jpg", "dogs/a 1.jpg", "é.png"]
         "label\n3.0\n0.000e+00\n1.2e+01\n",
         "é.png 12\ndogs/a 1.jpg\t0\n# a remark\ncats/a 1.jpg  3 \nother.jpg 7\n",
         'file,class\n"cats\\a 1.jpg",3\n./dogs/a 1.jpg;0\ne\u0301,12\n,\n',
+        'Label;Image;Width\n3;cats/a 1.jpg;640\n0;"dogs/a 1.jpg";480\n12;é.png;1\n',
         "/data/val/cats/a 1.jpg 3\n/data/val/dogs/a 1.jpg 0\n/data/val/é.png 12\n",
     ],
 )
@@ -224,6 +221,7 @@ def test_labels_as_people_write_them(tmp_path, text):
     ("text", "words"),
     [
         ("3\n0\n", "2 labels for 3"),
+        ("class,file\n3,é.png\n0\n", "labels.txt:3"),
         ("3\ncat\n1\n", "labels.txt:2"),
         ("3\n-1\n1\n", "labels.txt:2"),
         ("3\n0.5\n1\n", "labels.txt:2"),
