@@ -183,4 +183,5 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
             moved[node.output] = result
             builder.uses[result] += builder.uses[node.output]
     rebuilt = builder.finish({public: moved.get(name, name) for public, name in graph.outputs.items()})
-    return rebuilt.with_ranges({name: span for name, span in graph.ranges.items() if name in rebuilt.types})
+    ranges = {name: span for name, span in graph.ranges.items() if name in rebuilt.types}
+    return replace(rebuilt, ranges=ranges, state=graph.state)

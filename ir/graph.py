@@ -50,6 +50,7 @@ class Graph:
     constants: Mapping[str, Array]
     types: Mapping[str, TensorType]
     ranges: Mapping[str, Range] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)  # the inputs that a stream takes from its last run's outputs
     metadata: Mapping[str, str] = field(default_factory=dict)  # only on its way to or from a quantized.onnx
 
     @cached_property
@@ -125,6 +126,7 @@ class Graph:
             {name: value for name, value in self.constants.items() if name in needed},
             {name: kind for name, kind in self.types.items() if name in needed},
             {name: span for name, span in self.ranges.items() if name in needed},
+            {name: output for name, output in self.state.items() if outputs.get(output) == self.outputs[output]},
         )
 
 

@@ -35,6 +35,10 @@ def verify(graph: Graph) -> None:
         defined.add(node.output)
     for public, name in graph.outputs.items():
         require(name in defined, f"nothing computes the output {public!r}")
+    for name, output in graph.state.items():
+        require(name in graph.inputs and output in graph.outputs, f"the state {name!r}: {output!r} does not exist")
+        before, after = graph.types[name], graph.types[graph.outputs[output]]
+        require((before.dtype, before.rank) == (after.dtype, after.rank), f"{output!r} cannot become {name!r}")
     for name, span in graph.ranges.items():
         require(name in defined, f"{name!r} has a range, but is not in the graph")
         sound = np.all(np.isfinite(span.low) & np.isfinite(span.high) & (span.low <= span.high))

@@ -21,6 +21,11 @@ FUNCTIONS = {
     "threads_stop": "void(*)(void *)",
     "nanoseconds": "int64_t(*)(void)",
 }
+STREAM_FUNCTIONS = {  # only a model with state has these
+    "stream_reset": "void(*)(void *)",
+    "stream_sizes": "void(*)(void *, void *)",
+    "stream_run": "void *(*)(void *, void *, void *, void *, void *, void *)",
+}
 
 
 def _pointer_to_struct(name: str, /, **fields: str) -> Any:

@@ -76,8 +76,9 @@ def _read_library(path: str) -> bytes:
 
 def _open_library(manifest: Manifest) -> SimpleNamespace:
     check_library(manifest)
+    functions = binding.FUNCTIONS | (binding.STREAM_FUNCTIONS if manifest.state else {})
     try:
-        return binding.open_functions(manifest.library, f"{manifest.prefix}_", binding.FUNCTIONS)
+        return binding.open_functions(manifest.library, f"{manifest.prefix}_", functions)
     except (OSError, AttributeError) as error:  # the second is for a function that it lacks
         raise LoadError(
             f"this system cannot load {manifest.library}, which was built for {manifest.platform}; "

@@ -12,9 +12,10 @@ import numpy as np
 from runtime import exits
 from runtime.arrays import save_arrays
 from runtime.bundle import seal
+from runtime.call import StepTime
 from runtime.errors import Error, InputError
 from runtime.inputs import Array
-from runtime.model import Model, StepTime, load
+from runtime.model import Model, load
 
 WIDEST_NAME = 48
 

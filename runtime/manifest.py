@@ -46,6 +46,17 @@ class Manifest(NamedTuple):
     scratch_bytes: int
     max_steps: int
     constants: dict[str, Any]  # the inputs that the build fixed
+    state: dict[str, str]  # from input to output
+    stream_bytes: int
+
+    @property
+    def state_inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor.name in self.state]
+
+    def without_state(self) -> "Manifest":
+        """As a stream's caller sees the model."""
+        inputs = tuple(tensor for tensor in self.inputs if tensor.name not in self.state)
+        return self._replace(inputs=inputs, outputs=tuple(x for x in self.outputs if x.name not in self.state.values()))
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -63,6 +74,8 @@ def read_manifest(folder: str) -> Manifest:
             tuple(map(_tensor, facts["inputs"])),
             tuple(map(_tensor, facts["outputs"])),
             dict(facts.get("metadata", {})),  # before 0.3.0 there was none
+            state=dict(facts.get("state", {})),
+            stream_bytes=facts.get("stream_bytes", 0),
             **facts["capacities"],
             constants=facts.get("settings", {}).get("constants", {}),
         )

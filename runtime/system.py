@@ -58,9 +58,12 @@ def _read(path: str) -> str:
         return ""
 
 
-def allocate(size: int) -> memoryview:
-    """Private memory that starts at a page. Huge pages spare a large model most of its address translations."""
-    if size < HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
+def allocate(size: int, is_sparse: bool = False) -> memoryview:
+    """Private memory that starts at a page. Huge pages spare a large model most of its address translations.
+
+    Memory that `is_sparse` is used only here and there, and gets small pages so that the rest costs nothing.
+    """
+    if is_sparse or size < HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
         return memoryview(_map(max(size, 1)))[:size]
     memory = _map(size + 2 * HUGE_PAGE)  # room to start and to end at a huge page; what is not touched costs nothing
     with suppress(OSError):  # a kernel built without them

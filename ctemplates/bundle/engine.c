@@ -80,7 +80,7 @@ const octavo_error *KERNEL(engine_prepare)(const description *about, octavo_mode
 }
 
 const octavo_error *KERNEL(engine_run)(const octavo_model *model, const void *const *inputs, void *const *outputs,
-                                       int64_t *sizes, const octavo_context *context)
+                                       int64_t *sizes, stream_cache *caches, const octavo_context *context)
 {
     const program *chosen = model->program;
     const size_t parts = context->threads ? size_max(1, context->threads->count) : 1;
@@ -92,7 +92,7 @@ const octavo_error *KERNEL(engine_run)(const octavo_model *model, const void *co
         return &cramped;
 
     uint8_t *arena = context->workspace;
-    walk at = {.memory = {model->weights, model->prepared, arena, inputs, outputs, sizes},
+    walk at = {.memory = {model->weights, model->prepared, arena, inputs, outputs, sizes, caches, caches != NULL},
                .scratch = arena + chosen->arena_bytes,
                .scratch_bytes = chosen->scratch_bytes};
     for (size_t i = 0; context->clock && i < chosen->schedule->step_count; i++)

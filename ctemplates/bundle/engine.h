@@ -30,6 +30,6 @@ typedef struct {
 const octavo_error *KERNEL(engine_prepare)(const description *, octavo_model *, const void *weights,
                                            size_t weight_bytes, void *prepared, octavo_threads *);
 const octavo_error *KERNEL(engine_run)(const octavo_model *, const void *const *inputs, void *const *outputs,
-                                       int64_t *sizes, const octavo_context *);
+                                       int64_t *sizes, stream_cache *caches, const octavo_context *);
 
 #endif

@@ -16,6 +16,14 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* A cache of keys or values that a stream keeps. The run says what became of it, and the stream takes that over only
+ * if the whole run succeeds. */
+typedef struct {
+    uint8_t *memory, *spare;
+    int64_t tokens;
+    int restarted; /* in `spare` */
+} stream_cache;
+
 /* The memory of one run. The first three are aligned to 64 bytes; inputs and outputs only to their elements. */
 typedef struct {
     const uint8_t *weights;
@@ -24,6 +32,8 @@ typedef struct {
     const void *const *inputs;
     void *const *outputs;
     int64_t *sizes; /* one for each symbol: the caller sets those of the inputs, and steps set the others */
+    stream_cache *caches; /* one for each state, in a stream's run */
+    uint8_t is_stream;
 } frame;
 
 typedef struct {

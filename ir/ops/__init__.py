@@ -2,6 +2,7 @@
 
 from ir.ops import elementary, functions
 from ir.ops.base import Move, Op
+from ir.ops.caches import CachedAttention
 from ir.ops.control import Carried, Control, Final, Iteration, Recorded, Repeat, Select, Stacked
 from ir.ops.elementwise import ELEMENTWISE, Cast, Dequantize, Map, Quantize
 from ir.ops.indexing import GatherAlong, Locate, Resample, Scatter

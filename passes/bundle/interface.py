@@ -10,6 +10,7 @@ import jinja2
 from ir import Dim, Graph, TensorType
 from ir.dims import Symbol, as_symbol, render, symbols_in
 from passes.bundle.names import fields, literal
+from passes.bundle.streams import lay_out, state_sizes
 from passes.bundle.weights import WeightsFile
 from passes.codegen.program import ALIGNMENT, TEMPLATES, Program, StepInfo
 from passes.codegen.targets import Target
@@ -47,6 +48,9 @@ class Interface:
         self.sizes = [Size(symbol, field, symbol in self._given) for symbol, field in self._fields.items()]
         self.inputs = self._ports({name: graph.types[name] for name in graph.inputs}, "input")
         self.outputs = self._ports({public: graph.types[name] for public, name in graph.outputs.items()}, "output")
+        self.max_rank = max([1, *(port.kind.rank for port in self.inputs + self.outputs)])
+        self._state, self.state_sizes = graph.state, state_sizes(graph, self._fields)
+        self.states, self.stream_bytes = lay_out(graph, next(iter(programs.values())).caches, self.max_rank)
         # Never zero, so that callers can declare arrays of these sizes.
         self.capacities = {
             "prepared_bytes": max(ALIGNMENT, *(each.prepared_bytes for each in programs.values())),
@@ -64,7 +68,7 @@ class Interface:
             {name: getattr(self, name) for name in ("prefix", "weights", "sizes", "inputs", "outputs")},
             PREFIX=self.prefix.upper(),
             programs=programs,
-            max_rank=max([1, *(port.kind.rank for port in self.inputs + self.outputs)]),
+            **{name: getattr(self, name) for name in ("max_rank", "states", "state_sizes", "stream_bytes")},
             expression=lambda dim: render(dim, lambda symbol: f"sizes->{self._fields[symbol]}", "dim_"),
             **self.capacities,
             **more,
@@ -78,6 +82,7 @@ class Interface:
             "inputs": [self._entry(port) for port in self.inputs],
             "outputs": [self._entry(port) for port in self.outputs],
             "capacities": self.capacities,
+            **({"state": dict(self._state), "stream_bytes": self.stream_bytes} if self._state else {}),
         }
 
     def _ports(self, types: Mapping[str, TensorType], noun: str) -> list[Port]:
@@ -114,6 +119,11 @@ def _describe(step: StepInfo) -> dict[str, Any]:
 
 @cache
 def _template(file: str) -> jinja2.Template:
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES / "bundle"),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
     environment.filters["literal"] = literal
-    return environment.from_string((TEMPLATES / "bundle" / f"{file}.in").read_text(encoding="utf-8"))
+    return environment.get_template(f"{file}.in")

@@ -1,13 +1,14 @@
 """From a graph to a Program: fuse, choose kernels, plan memory, write C."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ir import Graph, GraphError, Node
-from ir.guards import ALWAYS
+from ir.guards import ALWAYS, Guard
 from ir.ops import Observe
 from ir.regions import Block, Loop, Region, blocks, regions
 from passes.codegen import emit, memory
+from passes.codegen.caches import IS_STREAM, stream_caches, with_stream_flag
 from passes.codegen.checks import Checker
 from passes.codegen.control import copy_bytes, guarded, repeated
 from passes.codegen.formulas import formulas_header
@@ -27,11 +28,11 @@ def compiled_graph(graph: Graph, plain_nans: bool = True) -> Graph:
 
 
 def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
-    graph = compiled_graph(graph, plain_nans)
-    schedule, loops = regions(graph), list[range]()
+    graph, wanted = with_stream_flag(compiled_graph(graph, plain_nans))
+    schedule, loops = regions(graph, wanted), list[range]()
     step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED, blocks(schedule)))
     _lower_regions(step, schedule, Checker(step), loops)
-    return _assemble(step, _deliver_outputs(step), loops)
+    return _assemble(step, _deliver_outputs(step, wanted), loops)
 
 
 def _lower_regions(step: Step, schedule: Sequence[Region], checker: Checker, loops: list[range]) -> None:
@@ -72,23 +73,25 @@ def _lower_group(step: Step) -> None:
         step.calls[-1] = replace(step.calls[-1], info=replace(step.calls[-1].info, macs=macs))
 
 
-def _deliver_outputs(step: Step) -> dict[str, int]:
+def _deliver_outputs(step: Step, wanted: Mapping[str, Guard]) -> dict[str, int]:
     """The buffers that are the caller's output arrays. An output that is not a whole buffer of its own is copied."""
     graph, direct = step.graph, {}
-    for index, name in enumerate(graph.outputs.values()):
+    for index, (public, name) in enumerate(graph.outputs.items()):
         root, kind = step.views.place(name).root, graph.types[name]
         producer = graph.producer(root)
         if producer and root not in direct and graph.types[root].size == kind.size:
             direct[root] = index
         else:
             step.group = Group([graph.producer(name) or Node(Observe(), (name,), name, name)])
-            copy_bytes(step, step.at(name), Address("output", str(index)), kind.size * kind.dtype.itemsize)
+            with guarded(step, wanted.get(public, ALWAYS)):
+                copy_bytes(step, step.at(name), Address("output", str(index)), kind.size * kind.dtype.itemsize)
     return direct
 
 
 def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Program:
     graph = step.graph
     bases = {("tensor", name): f"(uint8_t *)f->inputs[{index}]" for index, name in enumerate(graph.inputs)}
+    bases["tensor", IS_STREAM] = "&f->is_stream"
     bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
     bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
     sizes = {("tensor", name): kind.max_bytes for name, kind in graph.types.items()}
@@ -110,4 +113,5 @@ def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Pro
         scratch_bytes=step.scratch_bytes,
         symbols=tuple(graph.symbols),
         steps=tuple(call.info for call in step.calls),
+        caches=stream_caches(graph),
     )

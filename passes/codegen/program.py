@@ -22,6 +22,14 @@ class StepInfo:
 
 
 @dataclass(frozen=True)
+class CacheInfo:
+    """State that a stream keeps in the form that attention reads."""
+
+    bytes: int
+    restarts: bool  # a run may fill it anew, and then needs as many bytes again
+
+
+@dataclass(frozen=True)
 class Program:
     """The C is compiled with -DOCTAVO_SCOPE=name -DOCTAVO_TARGET=identifier, and defines `KERNEL(schedule)`.
 
@@ -40,6 +48,7 @@ class Program:
     scratch_bytes: int  # for each thread
     symbols: tuple[Symbol, ...]
     steps: tuple[StepInfo, ...]
+    caches: Mapping[str, CacheInfo]  # by input
 
 
 def aligned(size: int) -> int:

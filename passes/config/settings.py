@@ -229,6 +229,11 @@ class Config(Section):
     """For sizes that the inputs' values decide: the most that each may be, by the name that the build prints."""
     constants: dict[str, Any] = {}
     """Inputs whose value is fixed, each a number or nested lists. The bundle does not take them."""
+    state: dict[str, str] | None = None
+    """For `model.stream()`: inputs, each with the output that it takes from the run before. `*` stands for the same
+    text in both. By default, the names that the usual exporters give; `{}` means none."""
+    keep_last: dict[str, int] = {}
+    """For outputs: an axis of which only the last position is computed, such as `logits: 1`."""
     target: Annotated[tuple[Target, ...], _one_or_more(Target), Field(min_length=1)] = ("portable",)
     """`portable` runs on any CPU of the compiler's architecture, and picks the best kernels when it is loaded.
     `host` builds sooner, for this CPU alone. Or name one instruction set, or a list to choose from."""

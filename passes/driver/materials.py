@@ -20,6 +20,8 @@ from passes.context import Context
 from passes.driver import applicable
 from passes.driver.manifest import hash_bytes, hash_file
 from passes.samples import Axis, DeclaredSamples, Loaded, Source, load_samples, make_slots, open_source, spanned_shapes
+from passes.state import StateInputs, carry_state, state_pairs, with_state
+from passes.state.last import checked_axes
 from passes.support import cache
 from passes.support.parallel import in_parallel
 
@@ -53,6 +55,10 @@ class Materials:
         self._inputs = [each for each in inputs if each.name not in config.constants]
         applicable.check_for_model(config, given, has_samples=calibration is not None)
         self._slots = [] if self._locked else make_slots(self._inputs, config.shapes)
+        names, outputs = [each.name for each in self._inputs], [each.name for each in self._model.graph.output]
+        self._pairs = {} if self._locked else state_pairs(names, outputs, config.state)
+        self._state = StateInputs(self._slots, self._pairs)
+        self._slots = self._state.optional(self._slots)
         self._sources = {} if self._locked else self._open(calibration)
         has_pictures = any(source.picture for source in self._sources.values())
         applicable.check_for_samples(config, has_pictures, [slot.dtype for slot in self._slots])
@@ -88,20 +94,27 @@ class Materials:
         shapes = self._shapes()
         usage = Usage(DeclaredSamples(self._all_loaded), config.constants, config.bounds, partial(log.info, "%s"))
         graph = import_model(model, shapes, usage)  # before the samples if it can be, as it finds its errors sooner
-        for name in (name for name in shapes if name not in config.shapes):
+        graph = with_state(graph, self._pairs, is_given=config.state is not None)
+        checked_axes(graph, config.keep_last)  # a slip should not wait for calibration
+        alike = list(graph.state)[1:]  # a decoder has dozens
+        for name in (name for name in shapes if name not in config.shapes and name not in alike):
             if any(slot.name == name and slot.is_unbounded for slot in self._slots):
                 sizes = ", ".join(str(Axis(*span)) for span in shapes[name])
-                log.info("Input %r takes [%s], as the samples do. For other sizes, set `shapes`.", name, sizes)
+                reason = "with room for a stream" if self._state.grows else "as the samples do"
+                log.info("Input %r takes [%s], %s. For other sizes, set `shapes`.", name, sizes, reason)
         for loaded in self._all_loaded():
             loaded.is_seeded = SEED in graph.inputs
+        if graph.state:
+            carry_state(graph, self._state, self._all_loaded(), self.context.toolchain)
         self._inputs = []  # whose defaults are parts of the model
         return graph, self._with_samples()
 
     def _shapes(self) -> Any:
-        if not self._sources or not any(slot.is_unbounded for slot in self._slots):
-            return self.context.config.shapes
-        seen = [run for each in self._all_loaded() for run in each.shapes()]
-        return spanned_shapes([slot for slot in self._slots if slot.name in seen[0]], seen)
+        shapes: Any = self.context.config.shapes
+        if self._sources and any(slot.is_unbounded for slot in self._slots):
+            seen = [run for each in self._all_loaded() for run in each.shapes()]
+            shapes = spanned_shapes([slot for slot in self._slots if all(slot.name in run for run in seen)], seen)
+        return self._state.with_room(shapes) if self._pairs else shapes
 
     def _all_loaded(self) -> list[Loaded]:
         """An optional input stays an input if `shapes` or any sample names it. The other samples get its default."""
@@ -110,7 +123,7 @@ class Materials:
         named = {*self.context.config.shapes, *(name for each in loaded for run in each.store.shapes for name in run)}
         defaults = {x.name: tensor_value(x.default) for x in self._inputs if x.default is not None and x.name in named}
         for each in loaded:
-            each.defaults = defaults
+            each.defaults, each.start = defaults, self._state.start
         return loaded
 
     def _given(self, has_samples: bool) -> Literal["float", "quantized", "locked"]:

@@ -7,6 +7,7 @@ from passes.driver.quantizing import Calibrate, FoldRanges, Guard, InsertScales,
 from passes.quantization.budget import has_budget
 from passes.samples import EmbedImage
 from passes.simplify import SIMPLIFICATIONS, InferShapes
+from passes.state import KeepCaches, KeepLast
 
 
 def _is_open(context: Context) -> bool:
@@ -15,6 +16,10 @@ def _is_open(context: Context) -> bool:
 
 def _embeds(context: Context) -> bool:
     return _is_open(context) and context.config.image.embed
+
+
+def _keeps_last(context: Context) -> bool:
+    return _is_open(context) and bool(context.config.keep_last)
 
 
 def _quantizes(context: Context) -> bool:
@@ -37,6 +42,8 @@ BUILT_IN = (
     Entry(Guard(), _quantizes, optional=True),
     Entry(InsertScales(), _quantizes),
     Entry(QuantizeWeights(), _quantizes),
+    Entry(KeepLast(), _keeps_last),
+    Entry(KeepCaches(), _is_open, optional=True),
     CODEGEN,
     Entry(ExportOnnx(), optional=True),
     Entry(Report(), optional=True),

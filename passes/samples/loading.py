@@ -33,6 +33,8 @@ class Loaded:
     order: list[int] = field(default_factory=list)  # their indices, as they lie in the store
     digest: str = ""
     defaults: Sample = field(default_factory=dict)  # of the optional inputs that not every sample may supply
+    start: Callable[[Sample], Sample] = lambda sample: {}  # the state that a sample leaves out, as a stream starts
+    carried: Store | None = None  # for each sample, the state that those before it left
     is_seeded: bool = False  # the model is random: each sample has its own seed, so that float and int8 draw alike
 
     def read(self, index: int) -> Sample:
@@ -44,7 +46,8 @@ class Loaded:
         sample = self.store.read(index)
         if self.picture:
             sample = {name: self.picture.normalise(pixels) for name, pixels in sample.items()}
-        return {**self.defaults, **sample}
+        carried = self.carried.read(index) if self.carried else {}
+        return {**self.defaults, **self.start(sample), **carried, **sample}
 
     def select(self, indices: Sequence[int] | None = None) -> Samples:
         return Samples(self.read, self.store.places, range(len(self.store)) if indices is None else indices)

@@ -69,7 +69,7 @@ def _open_text(path: Path, slots: Sequence[Slot], tokenizer: Path | None, limit:
     if tokenizer is None:
         cure = "Add `text: {tokenizer: tokenizer.json}`, with the file that came with the model."
         raise UserError("the samples are text, and there is no tokenizer", place="text.tokenizer", cure=cure)
-    inputs = sentences.TextInputs(slots, tokenizer, str(path))
+    inputs = sentences.TextInputs([slot for slot in slots if not slot.is_optional], tokenizer, str(path))
 
     def entries() -> Iterator[Entry]:
         lines = itertools.islice(sentences.read_lines(path).items(), limit)

@@ -52,7 +52,7 @@ def _merge_layers(graph: Graph) -> Graph:
     """layer(a) in one branch and layer(b) in the other both become layer(Select(a, b))."""
     flow, types, nodes = Flow(graph), dict(graph.types), {node.output: node for node in graph.nodes}
     turns = dict(flow.turns)
-    order = nx.DiGraph((name, node.output) for node in graph.nodes for name in flow.needs(node))
+    order = nx.DiGraph([(name, node.output) for node in graph.nodes for name in graph.needs(node)])
     order.add_nodes_from(nodes)
     for a, b in _twins(graph):
         test = _opposed(flow.guards[a.output], flow.guards[b.output])

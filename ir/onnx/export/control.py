@@ -39,7 +39,7 @@ class RegionWriter:
         self.writer, self.graph = writer, flow.graph
         self.readers: dict[str, set[str]] = {name: {""} for name in self.graph.returned}
         for node in self.graph.nodes:
-            for name in flow.needs(node):
+            for name in self.graph.needs(node):
                 self.readers.setdefault(name, set()).add(node.output)
 
     def write(self, regions: Sequence[Region]) -> None:

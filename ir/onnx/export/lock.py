@@ -34,6 +34,7 @@ def attach(model: onnx.ModelProto, graph: Graph, writer: Writer) -> None:
         "constants": {name: _describe_constant(name, value, writer) for name, value in graph.constants.items()},
         "nodes": [_describe_node(graph, node) for node in graph.nodes],
         "outputs": dict(graph.outputs),
+        "state": dict(graph.state),
     }
     text = json.dumps(description, separators=(",", ":"))
     digest = digest_of(model, text, writer.initializers, VERSION)
@@ -100,7 +101,8 @@ def _rebuild(description: Any, initializers: Mapping[str, Array]) -> Graph:
     for name, kind in types.items():
         require(kind.dtype in SUPPORTED, f"{name!r} is of type {kind.dtype}")
         enforce(kind.max_bytes, MOST_TENSOR_BYTES, f"the size in bytes of {name!r}")
-    return Graph(tuple(description["inputs"]), dict(description["outputs"]), tuple(nodes), constants, types)
+    inputs, outputs, state = (dict(description.get(key, {})) for key in ("inputs", "outputs", "state"))
+    return Graph(tuple(inputs), outputs, tuple(nodes), constants, types, state=state)
 
 
 def _type(entry: Any) -> TensorType:

@@ -43,6 +43,7 @@ OPERATORS = {
     "MatMul": Stored(ops.MatMul, {}),
     "Attention": Stored(ops.Attention, _fields("scale")),
     "QAttention": Stored(ops.QAttention, _fields("scale", "score_bits", "value_bits")),
+    "CachedAttention": Stored(ops.CachedAttention, _fields("scale", "kept", "bits")),
     "Recurrent": Stored(ops.Recurrent, _fields("cell", "activations", "reverse", "clip")),
     # Movement
     "Reshape": Stored(ops.Reshape, _fields("shape")),
