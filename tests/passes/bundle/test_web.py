@@ -9,15 +9,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import runtime
 from benchmarks.browser import evaluate
 from ir import Builder, TensorType
 from ir.dims import symbol
 from ir.graph import SEED
 from ir.ops import Gather, NonZero, Quantize, Reduce, Trim
-from passes import compile_model
+from passes import Config, compile_model
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
+from passes.codegen.targets import TARGETS
+from tests.machines import WASM_TARGETS
 from tests.support import tools
+from tests.support.decoders import DEPTH, SHARED, decoder, prompt
 from tests.support.layers import convolve
 from tests.support.projects import ROOT
 
@@ -127,6 +131,36 @@ def test_the_modules_are_stripped_and_the_weights_make_an_object(bundle, tmp_pat
         ["make", f"CC={sys.executable} -m ziglang cc -target wasm32-wasi", "weights.o"], cwd=copy, check=True
     )
     assert (bundle / "weights.bin").read_bytes() in (copy / "weights.o").read_bytes()
+
+
+TALK = """
+const model = await load(), streams = [model.stream(), model.stream()], said = [];
+const integers = rows => ({data: BigInt64Array.from(rows[0], BigInt), dims: [1, rows[0].length]});
+for (const [turn, step] of STEPS.entries()) {
+  if (turn == 2) streams.forEach(stream => stream.reset());
+  const feeds = {input_ids: integers(step.input_ids), attention_mask: integers(step.attention_mask)};
+  for (const stream of streams) {
+    await failure(stream.run({...feeds, input_ids: integers([[9999]])}));
+    said.push(Object.values(await stream.run(feeds)).map(({data}) => [...new Uint8Array(data.buffer)]));
+  }
+}
+return said;
+"""
+
+
+def test_streams_carry_their_state_as_on_the_host(tmp_path, monkeypatch):
+    tools.require(modules=["ziglang"])
+    for target in WASM_TARGETS - {"wasm"}:  # which would only take time here
+        monkeypatch.delitem(TARGETS, target)
+    shapes = {"input_ids": [1, "1..8"], "past_key_values.0.key": [1, SHARED, "0..10", DEPTH]}
+    for target in ("host", "wasm"):
+        compile_model(Config(output=tmp_path / target, target=target, precision="float32", shapes=shapes), decoder())
+    steps, stream, wanted = [prompt(5), prompt(1, before=5), prompt(2)], runtime.load(tmp_path / "host").stream(), []
+    for turn, step in enumerate(steps):
+        if turn == 2:
+            stream.reset()
+        wanted += 2 * [[list(array.tobytes()) for array in stream.run(step).values()]]
+    assert in_node(TALK.replace("STEPS", json.dumps(steps, default=np.ndarray.tolist)), tmp_path / "wasm") == wanted
 
 
 USE_THE_PAGE = """
