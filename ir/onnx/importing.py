@@ -53,6 +53,16 @@ def import_model(model: onnx.ModelProto, shapes: Shapes | None = None, usage: Us
     return _of_supported_types(graph)
 
 
+def prepared(model: onnx.ModelProto) -> tuple[gs.Graph, Mapping[str, int]]:
+    """The nodes that count, inlined, named and in order; and the opsets."""
+    with blaming("the model"), G_LOGGER.suppress():
+        model = without_shadowing(inlined(model))
+        graph = gs.import_onnx(model)
+        structure.name_nodes(graph)
+        structure.arrange(graph)
+        return graph, structure.opsets_of(model)
+
+
 def _supplied(optional: Sequence[ModelInput], shapes: Shapes, usage: Usage) -> list[ModelInput]:
     """The optional inputs that do not keep their defaults."""
     given = {*shapes, *usage.constants, *(usage.samples[0] if optional and usage.samples else ())}
@@ -67,11 +77,8 @@ class _Source:
 
     @classmethod
     def of(cls, model: onnx.ModelProto, supplied: Collection[str]) -> "_Source":
-        with blaming("the model"), G_LOGGER.suppress():
-            model = without_shadowing(inlined(_without_defaults(model, supplied)))
-            graph, opsets = gs.import_onnx(model), structure.opsets_of(model)
-            structure.name_nodes(graph)
-            structure.arrange(graph)
+        graph, opsets = prepared(_without_defaults(model, supplied))
+        with blaming("the model"):
             structure.check_opset(graph, opsets.get("", OLDEST_OPSET))
             structure.check_support(graph, opsets)
         return cls(graph, opsets, model.graph.output)

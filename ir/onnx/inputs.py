@@ -32,7 +32,7 @@ def model_inputs(model: onnx.ModelProto) -> list[ModelInput]:
     """What a caller must supply."""
     graph = model.graph
     constants = {*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)}
-    return [_describe(each) for each in graph.input if each.name not in constants]
+    return [describe_input(each) for each in graph.input if each.name not in constants]
 
 
 def optional_inputs(model: onnx.ModelProto) -> list[ModelInput]:
@@ -41,7 +41,7 @@ def optional_inputs(model: onnx.ModelProto) -> list[ModelInput]:
         return []
     defaults = {each.name: each for each in model.graph.initializer}
     listed = (each for each in model.graph.input if each.name in defaults and _is_supported(each))
-    return [replace(_describe(each), default=defaults[each.name]) for each in listed]
+    return [replace(describe_input(each), default=defaults[each.name]) for each in listed]
 
 
 def constant_inputs(inputs: Sequence[ModelInput], values: Mapping[str, Any]) -> dict[str, Array]:
@@ -137,7 +137,7 @@ def _is_supported(info: onnx.ValueInfoProto) -> bool:
     return kind in onnx.helper.get_all_tensor_dtypes() and numpy_type(kind) in SUPPORTED
 
 
-def _describe(info: onnx.ValueInfoProto) -> ModelInput:
+def describe_input(info: onnx.ValueInfoProto) -> ModelInput:
     tensor = info.type.tensor_type
     if not _is_supported(info):
         cause = "the input is not a tensor of booleans, of 8- to 64-bit integers, or of float16, float32 or float64"

@@ -68,12 +68,17 @@ def _unrolled(
         if must_fold and (index == MOST_FOLDED or not _is_known([*carried, *rows[-1:]])):
             return None
         site.scope.emitter.iterations.add(0 if must_fold else 1)
-        again, *results = map(settled, body.iterate(site, site.value(index, INDEX), carried))
+        again, *results = map(settled, _iterate(body, site, site.value(index, INDEX), carried))
         going, carried = again.reshape(), results[: len(carried)]
         rows.append(results[len(carried) :])
     if not rows:
         return [*carried, *(_nothing(site, tensor) for tensor in body.stacked)]
     return [*carried, *(stack(each, 0) for each in zip(*rows))]
+
+
+def _iterate(body: Body, site: Site, index: Value, carried: list[Any]) -> list[Any]:
+    scope = replace(site.scope, iterations=(*site.scope.iterations, index))
+    return body.iterate(replace(site, scope=scope), index, carried)
 
 
 def _is_known(result: Any) -> bool:
@@ -142,7 +147,7 @@ class Roller:
         carried = {slot: index.apply(ops.Carried(slot, self.shapes[slot]), x) for slot, x in self.tensors.items()}
         inner = replace(site, scope=replace(site.scope.assuming({}), active=site.scope.active or site.value(True)))
         given: list[Any] = [carried.get(slot, []) for slot in range(len(self.initial))]
-        again, *results = map(settled, self.body.iterate(inner, index, given))
+        again, *results = map(settled, _iterate(self.body, inner, index, given))
         return Pass(index, again.reshape(), carried, results[: len(given)], results[len(given) :])
 
     def _widen(self, done: Pass) -> bool:

@@ -39,6 +39,7 @@ class Scope:
     depth: int = 0
     active: Value | None = None  # whether it takes effect, if only the run can tell
     assumed: dict[str, bool] = field(default_factory=dict)  # which way the conditions around it went, by name
+    iterations: tuple[Value, ...] = ()  # the indices of the loops around it, on which random draws depend
     caller: gs.Node | None = None  # in a function body: the model's node, whose name all that is made here takes
     arguments: Mapping[str, Any] = field(default_factory=dict)  # in a function body: the call's attributes
 

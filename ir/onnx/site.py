@@ -116,6 +116,11 @@ class Site:
             return x.slice(0, 0, minimum(known.item(), x.shape[0]))
         return self.emit(ops.Trim(f"count {len(self.scope.emitter.types)}"), x, count.reshape())
 
+    def requiring(self, x: Value, condition: Value, message: str) -> Value:
+        """x, in a run that fails with the message unless the condition holds everywhere."""
+        failures = (~condition).cast(INDEX).reshape(condition.size).reduce("sum", 0).reshape()
+        return where(self.checked(failures).equals(0).apply(ops.Require(message)), x, x)
+
     def checked(self, indices: Value) -> Value:
         """Indices that fail the run if they are out of range, unless they are in a branch that is not taken."""
         indices, active = indices.cast(INDEX), self.scope.active

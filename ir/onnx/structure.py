@@ -12,6 +12,7 @@ from ir.errors import UserError
 from ir.onnx.registry import OLDEST_OPSET, canonical, find_importer
 
 DAMAGED = "The model is damaged: export it again."
+_BLOCKED_LAYOUT = "com.microsoft.nchwc"  # its weights lie in blocks of a size that the model does not record
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -97,12 +98,18 @@ def defining_schema(domain: str, operator: str, opset: int) -> onnx.defs.OpSchem
     return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]
 
 
+def is_supported(node: gs.Node, opsets: Mapping[str, int]) -> bool:
+    domain = canonical(node.domain)
+    key = (domain, node.op, opsets.get(domain, 1))
+    return bool(find_importer(*key) or defining_schema(*key))
+
+
 def check_support(graph: gs.Graph, opsets: Mapping[str, int]) -> None:
     """One error for all the operators that cannot be imported."""
     missing: dict[str, list[str]] = {}
     for node in walk(graph):
-        key = (domain := canonical(node.domain), node.op, opsets.get(domain, 1))
-        if not find_importer(*key) and not defining_schema(*key):
+        if not is_supported(node, opsets):
+            domain = canonical(node.domain)
             missing.setdefault(f"{domain}.{node.op}" if domain else node.op, []).append(node.name)
     if missing:
         lines = [
@@ -110,4 +117,6 @@ def check_support(graph: gs.Graph, opsets: Mapping[str, int]) -> None:
             for operator, names in sorted(missing.items())
         ]
         cure = "Export the model without them, or add them with `ir.onnx.importer`, as docs/operators.md shows."
+        if any(operator.startswith(_BLOCKED_LAYOUT) for operator in missing):
+            cure = "It was saved for one kind of CPU. Use the original, or optimise it at ORT_ENABLE_EXTENDED."
         raise UserError("\n".join(["these operators are not supported:", *lines]), place="the model", cure=cure)

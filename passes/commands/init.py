@@ -5,8 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import onnx
+
 from ir import UserError
 from ir.onnx import ModelInput, model_inputs, read_model
+from ir.onnx.export import has_lock
+from ir.onnx.obstacles import find_obstacles, listing_obstacles, refusal
 from passes.config.settings import Image
 from passes.driver.materials import is_quantized
 from passes.samples import make_slots
@@ -42,19 +46,23 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("model", type=Path, help="the ONNX file")
     parser.add_argument("-o", "--output", type=Path, default=Path("config.yaml"), help="by default, config.yaml")
     options = parser.parse_args(argv)
-    text = "\n".join(_paragraphs(options.model, options.output.parent))
+    model = read_model(options.model)
+    with listing_obstacles(model):
+        text = "\n".join(_paragraphs(model, options.model, options.output.parent))
     try:
         with options.output.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         cause, cure = f"the config cannot be written: {error.strerror}", "Name another file with --output."
         raise UserError(cause, place=str(options.output), cure=cure) from None
+    if not has_lock(model) and (obstacles := find_obstacles(model)):
+        print(f"wrote {options.output}, but the model will not compile as it is")
+        raise refusal(obstacles)
     print(f"wrote {options.output}. Check it, then run: octavo {options.output}")
     return 0
 
 
-def _paragraphs(path: Path, folder: Path) -> Iterator[str]:
-    model = read_model(path)
+def _paragraphs(model: onnx.ModelProto, path: Path, folder: Path) -> Iterator[str]:
     inputs = model_inputs(model)
     relative = Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
     yield "# The model's inputs:\n" + "".join(f"#   {_describe(each)}\n" for each in inputs)

@@ -14,6 +14,7 @@ from ir.graph import SEED
 from ir.onnx import Usage, external_files, import_model, model_inputs, optional_inputs, read_model, tensor_value
 from ir.onnx.export import has_lock, locked_graph
 from ir.onnx.metadata import metadata_of
+from ir.onnx.obstacles import listing_obstacles
 from ir.onnx.reading import all_nodes
 from passes import plugins
 from passes.context import Context
@@ -51,7 +52,8 @@ class Materials:
         calibration = config.calibration.data if samples is None else samples
         given = self._given(has_samples=calibration is not None)
         self.context = replace(context, given=given, metadata=metadata_of(self._model))
-        inputs = [] if self._locked else [*model_inputs(self._model), *optional_inputs(self._model)]
+        with listing_obstacles(self._model):
+            inputs = [] if self._locked else [*model_inputs(self._model), *optional_inputs(self._model)]
         self._inputs = [each for each in inputs if each.name not in config.constants]
         applicable.check_for_model(config, given, has_samples=calibration is not None)
         self._slots = [] if self._locked else make_slots(self._inputs, config.shapes)
@@ -93,7 +95,8 @@ class Materials:
         config, log = self.context.config, self.context.log
         shapes = self._shapes()
         usage = Usage(DeclaredSamples(self._all_loaded), config.constants, config.bounds, partial(log.info, "%s"))
-        graph = import_model(model, shapes, usage)  # before the samples if it can be, as it finds its errors sooner
+        with listing_obstacles(model):  # before the samples if it can be, as it finds its errors sooner
+            graph = import_model(model, shapes, usage)
         graph = with_state(graph, self._pairs, is_given=config.state is not None)
         checked_axes(graph, config.keep_last)  # a slip should not wait for calibration
         alike = list(graph.state)[1:]  # a decoder has dozens

@@ -80,9 +80,7 @@ def one_hot_encoder(
     matches = x.cast(INDEX).unsqueeze(-1).equals(cats_int64s).cast(FLOAT)
     if zeros:
         return matches
-    # An unknown category must fail the run, as an index outside its table does.
-    is_unknown = matches.reduce("max", -1).equals(0)
-    return matches * site.value([1.0]).take(0, site.checked(is_unknown))
+    return site.requiring(matches, matches.reduce("max", -1) > 0, "a value is none of the categories")
 
 
 @importer("LinearRegressor", domain=ML)

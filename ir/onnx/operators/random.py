@@ -1,7 +1,7 @@
 """Random operators, as integer arithmetic on a seed that the caller gives.
 
-The generator is counter-based: element i of a draw is a hash of (seed, draw, i) alone. So the bytes depend on neither
-the target nor the threads, and no kernel is needed. The hash is SplitMix64 (Steele, Lea and Flood, 2014).
+The generator is counter-based: element i of a draw is a hash of the seed, the draw and i. So the bytes depend on
+neither target nor threads, and no kernel is needed. The hash is SplitMix64 (Steele, Lea and Flood, 2014).
 """
 
 import math
@@ -88,6 +88,8 @@ def _random_words(site: Site, shape: Sequence[Dim], node_seed: Any) -> Value:
     # Negative numbers cannot clash with the bits of an attribute, and no two draws see the same count of tensors.
     draw = -len(emitter.types) if node_seed is None else int(np.float32(node_seed).view(np.uint32))
     key = _mix(_mix(Value(emitter, SEED).cast(_WORD)) + site.value(draw, INDEX).cast(_WORD))
+    for iteration in site.scope.iterations:
+        key = _mix(key + iteration.cast(_WORD))
     return _mix(key + site.iota(product(shape), _WORD) * _GOLDEN_STEP).reshape(*shape)
 
 

@@ -147,7 +147,7 @@ def test_group_query_attention(form):
 
 def test_a_cache_that_is_not_as_long_as_the_lengths_say_fails_the_run():
     model, feeds = grouped([4], 1, 8)
-    with pytest.raises(GraphError):
+    with pytest.raises(GraphError, match="spare room"):
         interpret(imported(model, feeds), feeds)
 
 

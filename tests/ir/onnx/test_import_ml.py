@@ -49,7 +49,7 @@ def test_linear_classifier(transform, rows, labels):
 
 def test_an_unknown_category_fails_the_run_if_the_model_says_so():
     model, feeds = ml_node("OneHotEncoder", [COUNTS], cats_int64s=[0, 1, 2], zeros=0)
-    with pytest.raises(GraphError):
+    with pytest.raises(GraphError, match="categories"):
         interpret(imported(model, feeds), feeds)
 
 

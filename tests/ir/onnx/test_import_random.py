@@ -60,6 +60,19 @@ def test_nodes_and_neighbouring_seeds_draw_apart():
     assert np.abs(np.corrcoef(draws) - np.eye(4)).max() < 0.02
 
 
+@pytest.mark.parametrize("count", ["n", "four"])
+@pytest.mark.parametrize("attribute", ["", ", seed = 3.0"])
+def test_each_iteration_of_a_loop_draws_anew(count, attribute):
+    text = f"""(int64 n) => (float y) {{
+        y = Loop <body = b(int64 i, bool c) => (bool c, float[2] r) {{
+            r = RandomUniform <shape = [2]{attribute}> ()
+        }}> ({count}, yes)
+    }}"""
+    feeds = {"n": np.array(4)}
+    graph = imported(parse(text, four=4, yes=True), feeds)
+    assert len(np.unique(interpret(graph, feeds | {SEED: np.int64(0)})["y"])) == 8
+
+
 @pytest.fixture(scope="module")
 def noisy():
     feeds = {"x": np.zeros(COUNT, np.float32)}

@@ -10,6 +10,8 @@ from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, where
 from ir.tensors import INDEX
 
+_NOT_FULL = "the cache must be as long as the tokens so far; cut off its spare room"
+
 
 @importer("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(
@@ -107,8 +109,8 @@ def _extended(site: Site, past: Value | None, new: Value, starts: Value, total: 
     if not _has_room(total, cached):
         # One row has no padding to skip, so it is only appended to: the form that streams run in place.
         if batch == 1:
-            return appended(past, _checked(site, new, starts.equals(cached)))
-        joined = appended(past, _checked(site, new, total.cast(INDEX).equals(size)))
+            return appended(past, site.requiring(new, starts.equals(cached), _NOT_FULL))
+        joined = appended(past, site.requiring(new, total.cast(INDEX).equals(size), _NOT_FULL))
     else:
         size = cached
     places = site.iota(size)
@@ -121,11 +123,6 @@ def _extended(site: Site, past: Value | None, new: Value, starts: Value, total: 
 def _has_room(total: Value, cached: Dim) -> bool:
     """Whether the cache is a buffer that is known to hold the new tokens as it is."""
     return total.known is not None and highest(total.known.item() - cached) <= 0
-
-
-def _checked(site: Site, x: Value, condition: Value) -> Value:
-    """x, in a run that fails unless the condition holds."""
-    return x * site.value([1.0]).take(0, site.checked(~condition.reshape()))
 
 
 def _attend_in_steps(
