@@ -92,7 +92,7 @@ def _quantized_layer(conv: ops.Conv, x: Coded, integers: Array, scales: Array, b
 
 def _integer_layer(conv: ops.Conv, codes: Value, zero: int, integers: Array, scales: Array, bias: Array) -> Value:
     def run(weights: Array, scale: Array, offset: Array) -> Value:
-        constants = (weights.astype(np.int8), scale, offset, np.full(codes.shape[-1], zero, CODE))  # type: ignore[arg-type]
+        constants = (weights.astype(np.int8), scale, offset, np.full(weights.shape[3] * conv.groups, zero, CODE))
         return codes.apply(ops.QConv(**conv.attributes), *map(codes.emitter.value, constants))
 
     # A filter with a zero point of its own may not fit int8. Shift it, and add the shift times its window's sum.

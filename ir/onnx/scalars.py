@@ -7,7 +7,7 @@ from functools import cache, reduce
 import numpy as np
 
 from ir import ops
-from ir.dims import Symbol, highest, symbols_in, value_of
+from ir.dims import Dim, Symbol, highest, symbols_in, value_of
 from ir.folding import could_be_sizes
 from ir.onnx.values import Value
 from ir.ops.base import numbers
@@ -104,6 +104,12 @@ def grid(symbols: list[Symbol]) -> tuple[dict[str, Array], bool]:
     axes = (np.linspace(each.low, each.high, count).round().astype(INDEX) for each, count in zip(symbols, counts))
     is_whole = all(count == each.high - each.low + 1 for each, count in zip(symbols, counts))
     return dict(zip((each.name for each in symbols), np.ix_(*axes))), is_whole
+
+
+def every_value(size: Dim) -> tuple[Array, bool]:
+    """What a size may be, and whether none had to be left out."""
+    sizes, is_whole = grid(symbols_in([size]))
+    return np.asarray(value_of(size, sizes, _ON_ARRAYS)), is_whole
 
 
 @np.errstate(all="ignore")

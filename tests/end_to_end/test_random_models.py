@@ -17,6 +17,8 @@ from ir.onnx.export import locked_graph
 from ir.ops import Attention, Convolution, MatMul, Normalize, QConv, Recurrent, Reduce, Softmax
 from ir.tensors import FLOAT
 from passes.codegen import fold_scales
+from tests.machines import MACHINES
+from tests.support.random_blocks import BLOCKS, INTEGER_RECIPES
 from tests.support.random_models import TOLERANCE, RandomModel, scale_of
 from tests.support.random_recipes import RECIPES
 from tests.support.sweeps import assert_agree
@@ -29,7 +31,7 @@ BATCHES = [SEEDS[start : start + PER_MODEL] for start in range(0, len(SEEDS), PE
 
 @pytest.fixture(scope="module", params=BATCHES, ids=str)
 def model(request):
-    return RandomModel(request.param, RECIPES)
+    return RandomModel(request.param, RECIPES + BLOCKS)
 
 
 def build(model, folder, samples=None, **settings):
@@ -37,14 +39,29 @@ def build(model, folder, samples=None, **settings):
     return passes.compile_model(config, model.finished(), samples)
 
 
-def test_float32_agrees_with_onnx_runtime(model, tmp_path):
+def wrong_seeds(model, outputs):
     def is_right(actual, wanted):
         fits = (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
         return fits and np.abs(np.float64(actual) - wanted).max() <= MARGIN * TOLERANCE * scale_of(wanted)
 
-    outputs = runtime.load(build(model, tmp_path, precision="float32")).run(model.feed())
     assert list(outputs) == list(model.seed_of)
-    assert {model.seed_of[name] for name, x in outputs.items() if not is_right(x, model.known[name].value)} == set()
+    return {model.seed_of[name] for name, x in outputs.items() if not is_right(x, model.known[name].value)}
+
+
+def test_float32_agrees_with_onnx_runtime(model, tmp_path):
+    assert wrong_seeds(model, runtime.load(build(model, tmp_path, precision="float32")).run(model.feed())) == set()
+
+
+@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+def test_integer_layers_agree_with_onnx_runtime_and_between_targets(seeds, tmp_path):
+    model = RandomModel(seeds[::5], INTEGER_RECIPES)
+    bundle = build(model, tmp_path)
+    outputs, graph = runtime.load(bundle).run(model.feed()), locked_graph(read_model(bundle / "quantized.onnx"))
+    assert any(isinstance(node.op, QConv) for node in graph.nodes)
+    assert wrong_seeds(model, outputs) == set()
+    for machine in ("generic", "avx2"):  # whose sums are narrow
+        others = MACHINES[machine].load(graph).run(model.feed())
+        assert [name for name, x in others.items() if x.tobytes() != outputs[name].tobytes()] == []
 
 
 def free_sums(graph):

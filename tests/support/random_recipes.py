@@ -5,6 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from ir.onnx.interpolation import CENTRED, ROUNDINGS
 from tests.cases.builder import ints
 from tests.support.random_models import need
 
@@ -285,19 +286,17 @@ def grow(g, x):
     return g.op("Pad", x, pads, g.pick(0.0, 0.0, -1.5), mode=g.pick("constant", "constant", "reflect", "edge"))
 
 
-@recipe(2)
+@recipe(4)
 def resize(g, x):
     need(len(sides(g, x)) == 2)
     sizes = ints(*g.shape(x)[:2], *(g.between(2, 20) for _ in range(2)))
     options = {
-        "mode": g.pick("nearest", "linear", "cubic"),
-        "coordinate_transformation_mode": g.pick("half_pixel", "asymmetric", "align_corners"),
+        "mode": g.pick("nearest", "nearest", "linear", "cubic"),
+        "coordinate_transformation_mode": g.pick(*CENTRED, "asymmetric", "align_corners"),
+        "nearest_mode": g.pick(*ROUNDINGS),
     }
     if g.pick(False, True):
-        return g.op(
-            "Resize", x, "", np.float32([1, 1, 2, 2]), nearest_mode=g.pick("floor", "round_prefer_floor"), **options
-        )
-    need(options["mode"] != "nearest")  # at ties, ONNX Runtime's rounding in float32 decides
+        return g.op("Resize", x, "", np.float32([1, 1, *(g.pick(2, 2, 3, 1.5, 0.6) for _ in range(2))]), **options)
     return g.op("Resize", x, "", "", sizes, **options)
 
 

@@ -12,6 +12,7 @@ from ir.dims import Dim, highest, lowest
 from ir.errors import require
 from ir.onnx.interpolation import ROUNDINGS, TRANSFORMS, Filter, Stretch
 from ir.onnx.registry import importer
+from ir.onnx.scalars import every_value
 from ir.onnx.site import Site
 from ir.onnx.values import Value
 from ir.tensors import FLOAT, INDEX
@@ -98,8 +99,10 @@ def _scaled_size(site: Site, size: Dim, scale: Value) -> Dim:
     """The product in float32, rounded down."""
     if (factor := scale.constant) is not None:
         require(0 < factor < np.inf, f"a scale is {factor}")
+        simple = Fraction(float(factor)).limit_denominator(1 << 12)
         # A scale such as 1 / 3 is no float, but the rounded products may still be those of the fraction.
-        simple, every = Fraction(float(factor)).limit_denominator(1 << 12), np.arange(lowest(size), highest(size) + 1)
-        if np.all((every.astype(FLOAT) * factor).astype(INDEX) == every * simple.numerator // simple.denominator):
+        sizes, is_whole = every_value(size)
+        agrees = np.all((sizes.astype(FLOAT) * factor).astype(INDEX) == sizes * simple.numerator // simple.denominator)
+        if (is_whole and agrees) or (simple == float(factor) and simple.numerator.bit_count() == 1):
             return size * simple.numerator // simple.denominator
     return site.dims(scale * size)[0]
