@@ -72,7 +72,8 @@ class Scalars:
                 return None
             else:
                 inputs.append(each.constant)
-        return self.element(*sources[np.asarray(op.evaluate(*inputs)).flat[index]], reach - 1)
+        source, place = sources[int(np.asarray(op.evaluate(*inputs)).flat[index])]
+        return self.element(source, place, reach - 1)
 
 
 def _positions(x: Value) -> Array:

@@ -30,8 +30,8 @@ class Measure(Op):
         return TensorType(INDEX, [symbol(self.name, self.low, self.high, self.typical)])
 
     def evaluate(self, count: Array) -> Array:
-        require(self.low <= max(count, 0) <= self.high, self.refusal)
-        return np.arange(count, dtype=INDEX)
+        require(self.low <= max(int(count), 0) <= self.high, self.refusal)
+        return np.arange(int(count), dtype=INDEX)
 
     def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
         return Interval(0, max(self.high - 1, 0))

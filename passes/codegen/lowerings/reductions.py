@@ -31,7 +31,7 @@ def along_axis(step: Step, node: Node, op: Reduce | ArgReduce | Accumulate) -> N
     family = {"Reduce": "reduce", "ArgReduce": "find", "Accumulate": "accumulate"}[op.kind]
     options = [f"COMBINE_{op.function.upper()}", *([int(op.last)] if isinstance(op, ArgReduce) else [])]
     if isinstance(op, Reduce) and op.function in ("max", "min") and kind.dtype.kind == "f":
-        options[0] += "_OR_NAN"
+        options = [f"COMBINE_{op.function.upper()}_OR_NAN"]
     if kind.dtype == FLOAT and (across or along):
         plane = (f"{family}_{layout}", *options)
     elif isinstance(op, Reduce) and op.function != "mean" and kind.dtype.kind != "f" and (across or along):
