@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ir.dims import Dim, highest, lowest
+from ir.dims import Dim
 from ir.errors import require
 from ir.onnx.interpolation import ROUNDINGS, TRANSFORMS, Filter, Stretch
 from ir.onnx.registry import importer
