@@ -57,6 +57,7 @@ def layer(conv: ops.Conv, x: Value, weights: Value, bias: Value | None) -> Value
     bias = bias or x.emitter.value(0.0).expand(weights.shape[0])
     conv.infer(x.type, weights.type, bias.type)
     if bias.constant is not None and (integers := _integers(weights)) and (source := coded(x)):
+        source = replace(source, codes=source.codes.split_axis(-1, weights.shape[3] * conv.groups))  # if symbolic
         return _quantized_layer(conv, source, *integers, bias.constant)
     return x.apply(conv, weights, bias)
 
