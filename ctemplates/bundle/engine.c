@@ -91,9 +91,10 @@ const octavo_error *KERNEL(engine_run)(const octavo_model *model, const void *co
     if (context->workspace_bytes < chosen->arena_bytes + parts * chosen->scratch_bytes)
         return &cramped;
 
-    uint8_t *arena = context->workspace;
+    /* The arena comes last, so that what a small run touches lies together. */
+    uint8_t *scratch = context->workspace, *arena = scratch + parts * chosen->scratch_bytes;
     walk at = {.memory = {model->weights, model->prepared, arena, inputs, outputs, sizes, caches, caches != NULL},
-               .scratch = arena + chosen->arena_bytes,
+               .scratch = scratch,
                .scratch_bytes = chosen->scratch_bytes};
     for (size_t i = 0; context->clock && i < chosen->schedule->step_count; i++)
         context->step_times[i] = 0;

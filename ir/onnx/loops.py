@@ -125,9 +125,9 @@ class Roller:
         self.known_limit = limit.known.item() if limit and limit.known is not None else None
 
     def results(self) -> list[Any]:
-        done = self._import(self.trial)
-        while self._widen(done):
-            done = self._import(self.trial)
+        with self.site.scope.tentatively():
+            while self._widen(self._import(self.trial)):
+                pass
         done = self._import(self.site)
         again = done.again & (done.index + 1 < self.limit) if self.limit else done.again
         appended = {slot: done.following[slot][0] for slot in self.body.lists}

@@ -67,6 +67,10 @@ class Measurer:
         element = self.scalars.element(x, index)
         return element if element.dtype == INDEX else self.scalars.apply(ops.Cast(INDEX.name), element)
 
+    def forget(self) -> None:
+        """Compute every size anew from here on."""
+        self.scalars, self._sizes = Scalars(), {}
+
     def fix_sources(self, x: Value) -> None:
         """If x is computed only from inputs that never vary, start again with those as constants."""
         graph = x.emitter.finish({x.name: x.name})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -62,6 +63,17 @@ class Scope:
                 outputs = list(map(settled, outputs))
         self.begin(origin)
         return outputs
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Take back the nodes made meanwhile, which might else pass for those that find the sizes of later ones."""
+        count = len(self.emitter.nodes)
+        try:
+            yield
+        finally:
+            while len(self.emitter.nodes) > count:
+                self.emitter.nodes.popitem()
+            self.measurer.forget()
 
     def assuming(self, outcomes: Mapping[str, bool]) -> Scope:
         return replace(self, assumed={**self.assumed, **outcomes})

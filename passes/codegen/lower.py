@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ir import Graph, GraphError, Node
+from ir.dims import highest
 from ir.guards import ALWAYS, Guard
 from ir.ops import Observe
 from ir.regions import Block, Loop, Region, blocks, regions
-from passes.codegen import emit, memory
+from passes.codegen import emit, memory, placing
 from passes.codegen.caches import IS_STREAM, stream_caches, with_stream_flag
 from passes.codegen.checks import Checker
 from passes.codegen.control import copy_bytes, guarded, repeated
@@ -31,6 +32,9 @@ def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
     graph, wanted = with_stream_flag(compiled_graph(graph, plain_nans))
     schedule, loops = regions(graph, wanted), list[range]()
     step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED, blocks(schedule)))
+    if placing.needs_placing(graph):
+        step.group = Group([])
+        step.call("place")  # whose arguments are known last
     _lower_regions(step, schedule, Checker(step), loops)
     return _assemble(step, _deliver_outputs(step, wanted), loops)
 
@@ -94,12 +98,20 @@ def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Pro
     bases["tensor", IS_STREAM] = "&f->is_stream"
     bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
     bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
-    sizes = {("tensor", name): kind.max_bytes for name, kind in graph.types.items()}
+    sizes = {
+        ("tensor", name): placing.early_size(graph, kind.size * kind.dtype.itemsize)
+        for name, kind in graph.types.items()
+    }
     sizes |= {("temporary", name): size for name, size in step.temporaries.items()}
     mentioned = ([(each.region, each.buffer) for each in emit.addresses(call.arguments)] for call in step.calls)
     touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]
     donors = {("tensor", name): [("tensor", x) for x in names] for name, names in step.overwritable.items()}
-    offsets, arena_bytes = memory.plan(memory.through_loops(touched, loops), sizes, donors)
+    lives = memory.lives_of(memory.through_loops(touched, loops), donors)
+    offsets: Mapping[tuple[str, str], int | str]
+    if placing.needs_placing(graph):
+        step.calls[0], offsets, arena_bytes = placing.placed(step.calls[0], lives, sizes)
+    else:
+        offsets, arena_bytes = memory.plan(lives, {key: highest(size) for key, size in sizes.items()})
     bases |= {key: f"f->arena + {offset}" for key, offset in offsets.items()}
     return Program(
         schedule=emit.ScheduleWriter(graph.symbols, bases).source(step),

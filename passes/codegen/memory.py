@@ -2,17 +2,22 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from passes.codegen.program import aligned
 
 Buffer = TypeVar("Buffer", bound=Hashable)
 
 
-def plan(
-    touched: Sequence[list[Buffer]], sizes: Mapping[Buffer, int], donors: Mapping[Buffer, list[Buffer]]
-) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the arena's size, from the buffers that each step touches. The smaller of two greedy plans.
+@dataclass(frozen=True)
+class Lives(Generic[Buffer]):
+    owners: Mapping[Buffer, Buffer]  # for each buffer, the one whose bytes it has: itself, or one that it took over
+    steps: Mapping[Buffer, range]  # for each owner
+
+
+def lives_of(touched: Sequence[list[Buffer]], donors: Mapping[Buffer, list[Buffer]]) -> Lives[Buffer]:
+    """From the buffers that each step touches.
 
     A buffer takes over one of its `donors` if its step touches that once and for the last time: it is then in cache.
     """
@@ -28,10 +33,16 @@ def plan(
                 owners[buffer] = owners.get(donor, buffer)
             buffer = owners[buffer]
             lives[buffer] = range(lives[buffer].start if buffer in lives else index, index + 1)
+    return Lives(owners, lives)
+
+
+def plan(buffers: Lives[Buffer], sizes: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+    """Offsets and the arena's size. The smaller of two greedy plans."""
+    lives = buffers.steps
     priorities: list[Callable[[Buffer], int]] = [sizes.__getitem__, lambda buffer: sizes[buffer] * len(lives[buffer])]
     plans = (_first_fit(sorted(lives, key=priority, reverse=True), lives, sizes) for priority in priorities)
     offsets, total = min(plans, key=lambda each: each[1])
-    return {buffer: offsets[owner] for buffer, owner in owners.items()}, total
+    return {buffer: offsets[owner] for buffer, owner in buffers.owners.items()}, total
 
 
 def through_loops(touched: Sequence[list[Buffer]], loops: Sequence[range]) -> list[list[Buffer]]:

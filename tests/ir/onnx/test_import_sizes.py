@@ -100,6 +100,16 @@ def test_sizes_inside_a_loop_are_bounded_by_every_iteration():
     check(model, graph, counts(20)[0])
 
 
+def test_a_loop_may_grow_a_value_by_a_computed_size():
+    body = """b(int64 i, bool c, float[k] t) => (bool d, float[l] u) {
+        d = Identity(c) r = Range(zero, i, one) f = Cast<to = 1>(r) u = Concat<axis = 0>(t, f)
+    }"""
+    model = counting(f"start = Cast<to = 1>(v) y = Loop<body = {body}>(n, , start)")
+    told = []
+    check(model, import_model(model, usage=Usage(counts(3, 5), tell=told.append)), counts(9)[0])
+    assert "as the samples reach 4" in told[0]
+
+
 def test_positions_from_any_start_have_a_known_count():
     graph = import_model(counting("e = Add(n, two) r = Range(n, e, one) y = Cast<to = 1>(r)"))
     assert graph.types[graph.outputs["y"]].shape == (2,)
