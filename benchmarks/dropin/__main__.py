@@ -24,7 +24,7 @@ STRIP = (736, 200)  # unlike any page that is recorded
 
 class Program(NamedTuple):
     arguments: Callable[[Path, Path, str, int], list[Any]]  # from the data and work folders, the split and a count
-    compare: Callable[[list[Any], list[Any]], dict[str, str]]
+    compare: Callable[[Path, list[Any], list[Any]], dict[str, str]]  # the data folder, then float's results and int8's
     recorded: int
     judged: int
 
@@ -32,8 +32,7 @@ class Program(NamedTuple):
 def _pages(data: Path, work: Path, split: str, count: int) -> list[Any]:
     """The first page to be judged is the strip."""
     files = []
-    for index, feed in enumerate(islice(ocr.pages(data, split), count)):
-        page = Image.fromarray(np.uint8((feed["x"][0, ::-1].transpose(1, 2, 0) + 1) * 127.5 + 0.5))
+    for index, (page, _) in enumerate(islice(ocr.written_pages(data, split), count)):
         if (split, index) == ("validation", 0):
             strip = Image.new("RGB", STRIP, "white")
             strip.paste(page)
@@ -43,15 +42,23 @@ def _pages(data: Path, work: Path, split: str, count: int) -> list[Any]:
     return files
 
 
-def _same_text(expected: list[list[str]], actual: list[list[str]]) -> dict[str, str]:
-    """A line is compared with the nearest on its page, since lines at one height may change places."""
-    pairs = [(line, others or [""]) for lines, others in zip(expected, actual) for line in lines]
-    errors = [min(ocr.distance(line, other) for other in others) for line, others in pairs]
-    return {
-        "lines the same": share(errors.count(0), len(errors)),
-        "characters that differ": share(sum(errors), sum(len(line) for line, _ in pairs)),
-        "lines of the strip the same": share(errors[: len(expected[0])].count(0), len(expected[0])),
+def _errors(wanted: list[list[str]], found: list[list[str]]) -> list[int]:
+    """For each line, its distance from the nearest on its page, since lines at one height may change places."""
+    pairs = ((line, others or [""]) for lines, others in zip(wanted, found) for line in lines)
+    return [min(ocr.distance(line, other) for other in others) for line, others in pairs]
+
+
+def _same_text(data: Path, expected: list[list[str]], actual: list[list[str]]) -> dict[str, str]:
+    changes = _errors(expected, actual)
+    figures = {
+        "lines the same": share(changes.count(0), len(changes)),
+        "lines of the strip the same": share(changes[: len(expected[0])].count(0), len(expected[0])),
     }
+    truth = [texts for _, texts in islice(ocr.written_pages(data, "validation"), len(expected))][1:]  # less the strip
+    for name, found in {"float": expected, "int8": actual}.items():
+        characters = sum(len(line) for lines in truth for line in lines)
+        figures[f"character error as {name}"] = share(sum(_errors(truth, found[1:])), characters)
+    return figures
 
 
 def _lines(data: Path, work: Path, split: str, count: int) -> list[Any]:
@@ -60,7 +67,7 @@ def _lines(data: Path, work: Path, split: str, count: int) -> list[Any]:
     return [fetch("minilm", work), fetch("minilm_tokenizer", work), file]
 
 
-def _same_embeddings(*sides: list[Any]) -> dict[str, str]:
+def _same_embeddings(data: Path, *sides: list[Any]) -> dict[str, str]:
     return documents.cosines(*([np.array(row) for batch in side for row in batch] for side in sides))
 
 
@@ -68,7 +75,7 @@ def _photos(data: Path, work: Path, split: str, count: int) -> list[Any]:
     return [data / "FastestDet.onnx", *sorted((data / "photos" / split).glob("*.jpg"))[:count]]
 
 
-def _same_boxes(*sides: list[Any]) -> dict[str, str]:
+def _same_boxes(data: Path, *sides: list[Any]) -> dict[str, str]:
     def boxes(found: list[Any]) -> list[Any]:
         cells = np.zeros((85, 22, 22))
         for row, column, values in found:
@@ -104,7 +111,7 @@ def main() -> None:
             _output(*OCTAVO, "record", recording, script, *seen)
         unseen = program.arguments(options.data, options.work, "validation", options.count or program.judged)
         theirs, ours = _output(sys.executable, script, *unseen), _output(*OCTAVO, "exec", recording, script, *unseen)
-        figures = program.compare(theirs["results"], ours["results"])
+        figures = program.compare(options.data, theirs["results"], ours["results"])
         for engine, seconds in {"ONNX Runtime": theirs["seconds"], "Octavo": ours["seconds"]}.items():
             figures[f"seconds in {engine}"] = " + ".join(f"{each:.3f}" for each in seconds)
         figures["times as fast"] = f"{sum(theirs['seconds']) / sum(ours['seconds']):.2f}"

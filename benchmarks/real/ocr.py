@@ -80,15 +80,22 @@ def turned_lines(data: Path, split: str) -> Iterator[Feed]:
 
 
 def pages(data: Path, split: str) -> Iterator[Feed]:
-    """Lines of text on photos, of several sizes."""
+    return ({"x": _planes(page)} for page, _ in written_pages(data, split))
+
+
+def written_pages(data: Path, split: str) -> Iterator[tuple[Image.Image, list[str]]]:
+    """Lines of text on photos, of several sizes, with the text of those that fit."""
     generator = generator_for(split)
     for file in sorted((data / "photos" / split).glob("*.jpg")):
         page, top = Image.open(file).convert("RGB").resize(tuple(32 * generator.integers(10, 17, 2))), 8
+        texts = []
         while top < page.height - 40:
-            label = _label(generator, phrase(generator, 1, 5))
+            label = _label(generator, text := phrase(generator, 1, 5))
+            if label.width <= page.width:
+                texts.append(text)
             page.paste(label, (int(generator.integers(max(1, page.width - label.width))), top))
             top += label.height + int(generator.integers(4, 30))
-        yield {"x": _planes(_scanned(generator, page))}
+        yield _scanned(generator, page), texts
 
 
 def _find_lines(run: Run, feed: Feed) -> list[Box]:

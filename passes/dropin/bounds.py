@@ -9,6 +9,7 @@ from typing import TypeAlias
 import onnx
 
 from ir import UserError
+from ir.dims import ceil_div
 from ir.onnx import import_model, model_inputs
 
 Span: TypeAlias = tuple[int, int]
@@ -32,11 +33,12 @@ class Room:
         if low == high and (not least or (not is_batch and 1 < high <= MOST_CHANNELS)):
             return span
         wanted = max(self.factor * high, least, 1)
-        return min(low, 1), 1 << (wanted - 1).bit_length()  # the next power of two
+        step = 1 << max(wanted.bit_length() - 2, 0)
+        return min(low, 1), ceil_div(wanted, step) * step  # a round number: 2048, 3072, 4096, 6144...
 
 
 # The most generous first. 512 is the length of most text encoders, and 32 the batch of most libraries.
-ROOMS = [Room(4, 32, 512), Room(4, 4, 512), Room(4, 0, 512), Room(2, 0, 512), Room(2)]
+ROOMS = [Room(4, 32, 512), Room(4, 4, 512), Room(4, 0, 512), Room(3, 0, 512), Room(2, 0, 512), Room(2)]
 
 
 def seen_spans(folder: Path) -> Spans:

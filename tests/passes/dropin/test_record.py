@@ -85,12 +85,12 @@ def test_mistakes(app):
 @pytest.mark.parametrize(
     ("text", "seen", "bounds"),
     [
-        ("(float[b, n] x) => (float y) { y = Relu(x) }", [(1, 1), (5, 300)], [(1, 32), (1, 2048)]),
-        ("(float[b, c, n] x) => (float y) { y = Relu(x) }", [(2, 20), (3, 3), (0, 0)], [(1, 128), (3, 3), (0, 512)]),
-        # At a batch of 4 it would take 4 GB.
+        ("(float[b, n] x) => (float y) { y = Relu(x) }", [(1, 1), (5, 300)], [(1, 32), (1, 1536)]),
+        ("(float[b, c, n] x) => (float y) { y = Relu(x) }", [(2, 20), (3, 3), (0, 0)], [(1, 96), (3, 3), (0, 512)]),
+        # At a batch of 4 it would take 3 GB.
         ("(float[b, 16, h, w] x) => (float y) { y = Relu(x) }", [(1, 1), (16, 16), (700, 700), (600, 900)], None),
     ],
 )
 def test_bounds_are_generous_within_reason(text, seen, bounds):
     shapes = generous_shapes(parse(text), {"x": seen})
-    assert shapes == {"x": bounds or [(1, 1), (16, 16), (1, 4096), (1, 4096)]}
+    assert shapes == {"x": bounds or [(1, 1), (16, 16), (1, 3072), (1, 4096)]}
