@@ -13,6 +13,7 @@ from passes import codegen
 from passes.bundle import Toolchain
 from passes.calibration import Profile
 from passes.config.settings import Config
+from passes.evaluation.pool import Pool
 from passes.evaluation.testbed import Testbed
 from passes.quantization import Plan, Planner, Policy
 from passes.support.progress import LOG, progress
@@ -40,6 +41,7 @@ class Context:
 
     reference: Graph | None = None  # from `instrument`: the float graph that it was given
     statistics: Profile = field(default_factory=Profile)  # from `calibrate`
+    pool: Pool | None = None  # from `calibrate`: the samples, by family, and their variants
     planner: Planner | None = None  # from `calibrate`, until the weights are rounded
     policy: Policy | None = None  # from `fold_ranges`; the budget and the guard revise it
     plan: Plan | None = None  # from `insert_scales`
@@ -56,7 +58,8 @@ class Context:
 
     @property
     def testbed(self) -> Testbed:
-        return Testbed(self.samples, self.held_out, self.labels, self.config.validation, self.toolchain, self.lower)
+        assert self.pool, "it comes from `calibrate`"
+        return Testbed(self.pool, self.labels, self.config.validation, self.toolchain, self.lower)
 
 
 Pass: TypeAlias = Callable[[Graph, Context], Graph | tuple[Graph, Context]]

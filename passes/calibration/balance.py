@@ -102,7 +102,7 @@ def channel_ranges(seen: TensorStatistics, base: Range, envelope: Range, model: 
     """The ranges with the least harm, between each channel's base range and the whole tensor's envelope."""
     least_headroom = 1 + RECORD_MARGIN / seen.samples
     headrooms = np.array([least_headroom, *(each for each in HEADROOMS if each > least_headroom)])
-    tried = _candidates(base, envelope, headrooms, model)
+    tried = _candidates(base, seen.variants, envelope, headrooms, model)
     scales = (tried.high - tried.low) / UINT8_CODES.intervals + LEAST_SCALE
     rounded_share = (np.count_nonzero(seen.rows, axis=0) + 1) / (len(seen.rows) + 1)  # zeros are exact
     harm = np.square(scales) @ (model.sensitivity * rounded_share / 12) + model.weight_harm(scales)
@@ -110,7 +110,7 @@ def channel_ranges(seen: TensorStatistics, base: Range, envelope: Range, model: 
     # Cross-validation: how far would the outermost samples overshoot ranges that were made without them?
     inner = seen.ranked(HELD_OUT)
     inner = Range(np.maximum(inner.low[:-1], base.low), np.minimum(inner.high[:-1], base.high))
-    blind = _candidates(inner, envelope, headrooms, model)
+    blind = _candidates(inner, seen.variants, envelope, headrooms, model)
     for rank in range(HELD_OUT):
         outer = seen.ranked(rank)
         below = np.maximum(blind.low - np.maximum(outer.low[:-1], envelope.low), 0)
@@ -120,10 +120,10 @@ def channel_ranges(seen: TensorStatistics, base: Range, envelope: Range, model: 
     return Range(tried.low[best], tried.high[best])
 
 
-def _candidates(base: Range, envelope: Range, headrooms: Array, model: HarmModel) -> Range:
-    """Ranges of [headroom, evenness, channel]."""
-    low = np.clip(headrooms[:, None, None] * base.low, envelope.low, 0)
-    high = np.clip(headrooms[:, None, None] * base.high, 0, envelope.high)
+def _candidates(base: Range, least: Range, envelope: Range, headrooms: Array, model: HarmModel) -> Range:
+    """Ranges of [headroom, evenness, channel]. Each covers the least range, which gets no headroom."""
+    low = np.clip(np.minimum(headrooms[:, None, None] * base.low, least.low), envelope.low, 0)
+    high = np.clip(np.maximum(headrooms[:, None, None] * base.high, least.high), 0, envelope.high)
     widths, suited = high - low, model.scales_for_weights()
     even_widths = suited / model.level(suited) * model.level(widths) * np.array(EVENNESS)[:, None]
     wanted = model.floored(np.maximum(widths, even_widths))

@@ -10,6 +10,7 @@ import numpy as np
 from ir import Array, Graph
 from passes.calibration.hessian import Hessian
 from passes.calibration.statistics import TensorStatistics
+from passes.evaluation.pool import Split
 from passes.support import cache, memory
 from passes.support.parallel import in_parallel
 from passes.support.store import Sample, fingerprint
@@ -24,6 +25,11 @@ class Sensitivity:
     inputs: Array  # from rounding the input, which is independent from place to place
     outputs: Array  # from rounding the weights, which follows the input
 
+    @property
+    def is_taken(self) -> bool:
+        """Whether any gradient reached the layer."""
+        return bool(self.inputs.any())
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -32,15 +38,17 @@ class Profile:
     tensors: Mapping[str, TensorStatistics] = field(default_factory=dict)
     hessians: Mapping[str, Hessian] = field(default_factory=dict)  # by layer
     sensitivities: Mapping[str, Sensitivity] = field(default_factory=dict)  # by layer
-    float_results: Mapping[int, Mapping[str, Array]] = field(default_factory=dict)  # of a few samples, by index
+    float_results: Mapping[int, Mapping[str, Array]] = field(default_factory=dict)  # of a few samples in the pool
+    split: Split = field(default_factory=lambda: Split([], []))
+    untaken: frozenset[str] = frozenset()  # the layers in a branch that no sample took
 
 
-def profile_key(graph: Graph, samples: Sequence[Sample], *settings: str) -> str:
+def profile_key(graph: Graph, tensors: Sequence[str], samples: Sequence[Sample], *settings: str) -> str:
     """A hash of all that a profile is made from."""
     constants = in_parallel(_hash_array, graph.constants.values())
     inputs = in_parallel(lambda index: fingerprint(samples[index]), range(len(samples)))
     symbols = [(each.name, each.low, each.high) for each in graph.symbols]
-    structure = repr((graph.inputs, graph.outputs, graph.nodes, graph.types, symbols, list(graph.constants)))
+    structure = repr((graph.inputs, graph.outputs, graph.nodes, graph.types, symbols, list(graph.constants), tensors))
     return cache.digest("profile", *settings, structure, *constants, *inputs)
 
 

@@ -91,6 +91,7 @@ def _choose(graph: Graph, nodes: list[Node], profile: Profile, config: Config, l
         inner = seen.ranked(HELD_OUT)
         low = max(low * _growth(low, inner.low[-1], seen.samples), min(0, limits[0].min()))
         high = min(high * _growth(high, inner.high[-1], seen.samples), max(0, limits[1].max()))
+        low, high = min(low, float(seen.variants.low.min())), max(high, float(seen.variants.high.max()))
     envelope = Range(np.array(low), np.array(high))
     if by_tensor or low == high:
         return _aligned(envelope.low, envelope.high, config)

@@ -8,7 +8,7 @@ For a random vector of signs s, the gradient g = Jᵀ √w s has E g_i² = |√w
 backward sweep from a random direction at the outputs gives the factor for every element of every layer.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,11 +20,13 @@ from passes.calibration import gradients
 from passes.calibration.attention import attention_harms, roundable_attentions
 from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.profile import Profile, Sensitivity
-from passes.evaluation.power import signals
-from passes.evaluation.results import results
+from passes.evaluation.power import Signal
+from passes.evaluation.results import logits, results
+from passes.evaluation.sqnr import meaningful
 from passes.evaluation.tracer import Trace, Tracer
 from passes.support import memory
 from passes.support.parallel import one_blas_thread
+from passes.support.picking import spread as spread
 from passes.support.store import Sample
 from runtime import usable_cores
 
@@ -32,26 +34,47 @@ PROBES = 4  # samples to sweep: a sweep in numpy costs as much as dozens of runs
 PATTERNS = 8  # random mixes of a layer's input channels, which stand for the errors of its weights
 COHERENCE = 2  # where patterns cannot be drawn: how much more an error that follows the input harms than a random one
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
+QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
 TINY = 1e-30
 
 
-def spread(items: Sequence[int], count: int) -> list[int]:
-    """At most so many, evenly spaced."""
-    count = min(count, len(items))
-    return [items[index * len(items) // count] for index in range(count)]
+Sweep = dict[str, Sensitivity]  # by layer, on one sample
 
 
-def even_weights(profile: Profile) -> dict[str, Array]:
-    """The weight w of squared error in each result, by which weak outputs and channels count as much as strong ones.
+class ErrorWeights:
+    """The weight w of squared error in each result, by which what is weak counts as much as what is strong.
 
-    w is the mean of 1 / signal over the ways to measure the signal: in the whole tensor, and by channel.
+    w is the mean of 1 / signal over the ways to measure the signal: in the whole tensor, and by channel. In a quiet
+    part of a sample, it is at least QUIET_WORTH / the signal of that part.
     """
-    weights, references = {}, list(profile.float_results.values())
-    for name in references[0]:
-        parts = signals([reference[name] for reference in references])
-        if (whole := parts[0]) > 0:
-            weights[name] = np.asarray(sum(1 / (part + WEAKEST_CHANNEL * whole) for part in parts)) / len(parts)
-    return weights
+
+    def __init__(self, graph: Graph, profile: Profile, references: Sequence[int]) -> None:
+        self._references, scores = {index: profile.float_results[index] for index in references}, logits(graph)
+        signals = {
+            name: Signal.of([reference[name] for reference in self._references.values()], name in scores)
+            for name in self._references[references[0]]
+        }
+        self._signals = {name: signal for name, signal in signals.items() if signal.whole > 0}
+
+    def of(self, trace: Trace) -> dict[str, Array]:
+        weights = {}
+        for name, signal in self._signals.items():
+            value, ways = trace.unpadded(name), [signal.whole, *signal.channels]
+            ways = [way for way in ways if all(size in (1, own) for size, own in zip(way.shape, value.shape))]
+            even = sum(1 / (way + WEAKEST_CHANNEL * signal.whole) for way in ways) / len(ways)
+            weight = np.maximum(even, QUIET_WORTH / signal.by_part(value))
+            weights[name] = weight * meaningful(value, signal.is_logits)[1]
+        return weights
+
+    def quietest(self) -> list[int]:
+        """The sample in which quiet parts add the most weight, if they at least double it."""
+
+        def gain(index: int) -> float:
+            parts = ((signal, signal.by_part(self._references[index][name])) for name, signal in self._signals.items())
+            return max((float(np.mean(QUIET_WORTH * signal.whole / part)) for signal, part in parts), default=0)
+
+        index = max(self._references, key=gain)
+        return [index] if gain(index) > 2 else []
 
 
 class SensitivityProbe:
@@ -59,7 +82,7 @@ class SensitivityProbe:
         self, graph: Graph, profile: Profile, samples: Sequence[Sample], toolchain: Toolchain, also: Iterable[str] = ()
     ) -> None:
         """`also` names further tensors for the traces to hold."""
-        self.indices = spread(list(profile.float_results), PROBES)
+        self._logits = logits(graph)
         self._graph, self._tensors, self._samples = graph, profile.tensors, samples
         self._layers, self._readers = {node.output: node for node in layers(graph)}, readers(graph)
         self._attentions = {node.output for node in roundable_attentions(graph)}
@@ -67,28 +90,28 @@ class SensitivityProbe:
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
         self._tracer = Tracer(graph, [*needed, *self._readers, *results(graph), *also], toolchain, usable_cores())
 
-    def measure(
-        self, weights: Mapping[str, Array], visit: Callable[[Trace, int], None] = lambda trace, index: None
-    ) -> dict[str, Sensitivity]:
-        """For each layer, given the weights of squared error in the results. `visit` sees each trace meanwhile."""
+    def trace(self, index: int) -> Trace:
+        """It holds most of the model's tensors, so take one at a time."""
+        return self._tracer.trace(self._samples, index)
 
-        def probe(index: int) -> dict[str, Sensitivity]:
-            trace = self._tracer.trace(self._samples, index)
-            visited = beside.submit(visit, trace, index)
-            found = self._sweep(trace, weights, np.random.default_rng(index))
-            visited.result()
-            return found
-
+    def sweep(
+        self, trace: Trace, weights: Mapping[str, Array], seed: int, meanwhile: Callable[[], None] = lambda: None
+    ) -> Sweep:
+        """Given the weights of squared error in the results. It uses one core, so other work can run meanwhile."""
         with one_blas_thread(), ThreadPoolExecutor(1) as beside:
-            sweeps = [probe(index) for index in self.indices]  # one at a time, as each holds most of the tensors
-        attentions = sorted(self._attentions.intersection(*sweeps))
-        return {name: _mean([sweep[name] for sweep in sweeps]) for name in (*self._layers, *attentions)}
+            other_work = beside.submit(meanwhile)
+            found = self._sweep(trace, weights, np.random.default_rng(seed))
+            other_work.result()
+        return found
 
     @np.errstate(all="ignore")
     def _sweep(self, trace: Trace, weights: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Sensitivity]:
         graph = self._graph
         found: dict[str, Sensitivity] = {}
         arrived = {name: _direction(trace, name, weight / len(weights), rng) for name, weight in weights.items()}
+        for name in arrived.keys() & self._logits:  # an error that all the classes share is none
+            counted = meaningful(trace.values[name], is_logits=True)[1]
+            arrived[name] = meaningful(arrived[name], True, counted)[0].astype(np.float32)
         for node in reversed(graph.nodes):
             is_layer = node.output in self._layers
             if node.output not in self._affected or not (is_layer or node.output in arrived):
@@ -143,8 +166,16 @@ def _energy(gradient: Array) -> Array:
     return np.einsum("rc,rc->c", rows, rows)
 
 
-def _mean(sweeps: list[Sensitivity]) -> Sensitivity:
+def mean_sensitivities(sweeps: Sequence[Sweep], branch_layers: Collection[str] = ()) -> dict[str, Sensitivity]:
+    """A layer in a branch is judged on the samples that take it."""
+
     def mean(arrays: list[Array]) -> Array:
         return np.nan_to_num(np.mean(arrays, axis=0, dtype=np.float64), posinf=0) + TINY
 
-    return Sensitivity(mean([each.inputs for each in sweeps]), mean([each.outputs for each in sweeps]))
+    means = {}
+    for name in dict.fromkeys(name for sweep in sweeps for name in sweep):
+        found = [sweep[name] for sweep in sweeps if name in sweep]
+        if name in branch_layers:
+            found = [each for each in found if each.is_taken] or found
+        means[name] = Sensitivity(mean([each.inputs for each in found]), mean([each.outputs for each in found]))
+    return means

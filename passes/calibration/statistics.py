@@ -26,6 +26,7 @@ class TensorStatistics:
     variance: Array
     outermost: Array  # [rank, 2, channels + 1]: -low and high of the most extreme samples, greatest first
     moving_average: Range  # of the samples' extremes
+    variants: Range  # the extremes of each channel in the variants of the samples, which nothing above includes
     histogram: Array | None = None  # of magnitudes, for the methods that need one
 
     @property
@@ -72,6 +73,7 @@ class TensorObserver:
         self._outermost = np.empty((0, 2, channels + 1), np.float32)
         self._average = np.zeros((2, channels + 1))
         self._sums, self._rows_summed = np.zeros((2, channels)), 0  # of values and of squares
+        self._variants = np.zeros((2, channels), np.float32)
 
     @np.errstate(all="ignore")
     def add(self, samples: Sequence[TensorSample]) -> None:
@@ -91,6 +93,10 @@ class TensorObserver:
         self._sums += rows.sum(0), np.einsum("rc,rc->c", rows, rows)
         self._rows_summed += len(rows)
 
+    def add_variant(self, sample: TensorSample) -> None:
+        low, high = self._variants
+        self._variants = np.array([np.minimum(low, sample.extremes[0]), np.maximum(high, sample.extremes[1])])
+
     @np.errstate(all="ignore")
     def finish(self) -> TensorStatistics:
         mean, power = self._sums / self._rows_summed
@@ -102,6 +108,7 @@ class TensorObserver:
             variance=np.maximum(power - mean**2, 0),
             outermost=self._outermost,
             moving_average=Range(-self._average[0], self._average[1]),
+            variants=Range(*self._variants),
         )
 
     def _keep_share_of(self, rows: Array) -> None:

@@ -10,9 +10,10 @@ from passes.calibration.profile import profile_key, remembered
 from passes.context import Context
 from passes.driver.manifest import tool_versions
 from passes.driver.snapshots import compiler_fingerprint
+from passes.evaluation.pool import Pool, Split
 from passes.quantization import Planner, Policy, fold_ranges
 from passes.quantization.budget import meet_budget
-from passes.quantization.guard import guard
+from passes.quantization.guard import answer_for, guard
 from passes.support import memory
 
 
@@ -34,18 +35,28 @@ class Calibrate:
 
     def __call__(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         plain, tensors = without_observers(graph)
-        needs = Needs.of(context.config.calibration)
+        needs, split = Needs.of(context.config), Split.as_given(len(context.samples), len(context.held_out))
+        pool = Pool(context.samples, context.held_out, split, has_variants=needs.is_wary)
 
         def measure() -> Profile:
-            return calibrate(plain, tensors, context.samples, needs, context.toolchain)
+            return calibrate(plain, tensors, pool, needs, context.toolchain)
 
         if context.config.plugins or context.config.passes:  # they may define operators, which no key would cover
             profile = measure()
         else:
-            settings = (repr(needs), repr(tool_versions()), compiler_fingerprint())
-            profile = remembered(profile_key(graph, context.samples, *settings), measure)
-        planner = Planner(context.reference or plain, profile, context.log)
-        return plain, replace(context, statistics=profile, planner=planner)
+            settings = (repr((needs, split)), repr(tool_versions()), compiler_fingerprint())
+            profile = remembered(
+                profile_key(plain, tensors, pool.select([*split.members, *split.held_out]), *settings), measure
+            )
+        final = replace(pool, split=profile.split)
+        return plain, replace(
+            context,
+            samples=final.select(final.split.members),
+            held_out=final.select(final.split.held_out),
+            statistics=profile,
+            pool=final,
+            planner=Planner(context.reference or plain, profile, context.log),
+        )
 
 
 @dataclass(frozen=True)
@@ -69,11 +80,13 @@ class MeetBudget:
 
 @dataclass(frozen=True)
 class Guard:
-    """Try the quantized model, and keep in float the layers that would ruin an output or one of its channels."""
+    """Try the quantized model, and keep in float the layers that would ruin a result, or a part of one."""
 
     def __call__(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         assert context.planner and context.policy
-        plan = guard(context.planner.plan(graph, context.policy), context.planner, context.testbed, context.log)
+        first = context.planner.plan(graph, context.policy)
+        plan, damage = guard(first, context.planner, context.testbed)
+        answer_for(plan, damage, context.log)
         return graph, replace(context, policy=plan.policy)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,31 +10,39 @@ from ir import Array, Graph
 from passes.bundle import Toolchain
 from passes.codegen import Program
 from passes.config.settings import Validation
+from passes.evaluation.pool import Pool
 from passes.evaluation.tracer import Tracer
 from passes.support.parallel import in_parallel
+from passes.support.picking import GOLDEN_RATIO, MOST_HELD_BACK
 from passes.support.progress import progress
 from passes.support.store import Sample
 
-MOST_CALIBRATION_SAMPLES = 16  # to judge on, when none is held out: as many as would be held back at most
 VALUES_KEPT = 2048  # of one tensor in one sample, in whole rows: enough for its dB to a tenth
-GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+Source = Literal["validation", "held-back", "derived", "calibration"]
 
 
 @dataclass(frozen=True)
 class Testbed:
     __test__ = False  # whatever pytest makes of the name
 
-    samples: Sequence[Sample]  # to calibrate on
-    held_out: Sequence[Sample]
+    pool: Pool
     labels: Array | None  # of the held-out samples
     validation: Validation
     toolchain: Toolchain
     lower: Callable[..., Program]
 
     @property
+    def source(self) -> Source:
+        if self.pool.split.held_out:
+            return "validation" if self.validation.data else "held-back"
+        return "derived" if self.pool.stand_ins else "calibration"
+
+    @property
     def judged(self) -> Sequence[Sample]:
         """The samples that a verdict rests on."""
-        return self.held_out or self.samples[:MOST_CALIBRATION_SAMPLES]
+        pool, split = self.pool, self.pool.split
+        return pool.select(split.held_out) or pool.stand_ins or pool.select(split.firsts[:MOST_HELD_BACK])
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,11 @@ class Outcome:
 class Runner:
     """Runs a graph on the judged samples. Padded tokens are left out, since nobody reads them."""
 
-    def __init__(self, graph: Graph, testbed: Testbed, watched: Iterable[str] = ()) -> None:
-        self._outputs, self._watched, self._samples = graph.outputs, list(watched), testbed.judged
-        self._tracer = Tracer(graph, [*self._watched, *graph.outputs.values()], testbed.toolchain)
+    def __init__(self, graph: Graph, testbed: Testbed, watched: Iterable[str] = (), inner: Iterable[str] = ()) -> None:
+        """It gives some rows of each watched tensor, and each inner one whole, as if it were an output."""
+        self._outputs = {name: name for name in inner} | dict(graph.outputs)
+        self._watched, self._samples = list(watched), testbed.judged
+        self._tracer = Tracer(graph, [*self._watched, *self._outputs.values()], testbed.toolchain)
 
     def __call__(self, index: int, with_rows: bool) -> Outcome:
         trace, outputs = self._tracer.trace(self._samples, index), {}

@@ -31,6 +31,13 @@ class Trace:
                 return is_padding.ravel()
         return None
 
+    def unpadded(self, tensor: str) -> Array:
+        """A float tensor with NaN in its padded tokens, which are then judged in no way."""
+        value = self.values[tensor]
+        if (padded := self.padded(value.shape)) is None:
+            return value
+        return np.where(padded.reshape(*value.shape[:-1], 1), value.dtype.type(np.nan), value)
+
     def rows(self, tensor: str) -> Array:
         """A tensor as rows of channels, without padded tokens."""
         value = np.atleast_1d(self.values[tensor])

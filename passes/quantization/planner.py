@@ -42,4 +42,6 @@ def make_plan(graph: Graph, profile: Profile, policy: Policy, original: Graph) -
     aim = aim_for(graph) if policy.is_automatic else None
     choices = solve(groups, problem.fixed_cycles(), problem.settings.time_per_db, aim).choices
     in_order = {node.output: choices[node.output] for node in graph.nodes if node.output in choices}
-    return Plan(graph, policy, in_order, problem.skipped, problem.dictated())
+    # The guard may also keep a table in float.
+    tables = {node.name for node in graph.nodes if node.output in policy.kept_in_float and node.output not in choices}
+    return Plan(graph, policy, in_order, problem.skipped | tables, problem.dictated())

@@ -45,4 +45,7 @@ def fold_ranges(graph: Graph, profile: Profile, policy: Policy, log: logging.Log
     chosen = choose_ranges(graph, profile, policy.config)
     configured = configured_ranges(graph, chosen, policy.config, log)
     imposed = {name: span for name, span in graph.ranges.items() if policy.is_imposed(graph, name)}
-    return graph.with_ranges(chosen | configured | imposed), replace(policy, chosen_ranges=chosen)
+    untaken = dict.fromkeys(sorted(profile.untaken), "it lies in a branch that no sample takes")
+    return graph.with_ranges(chosen | configured | imposed), replace(
+        policy.keeping_in_float(untaken), chosen_ranges=chosen
+    )

@@ -85,11 +85,12 @@ class Trials:
             graph, policy = fold_ranges(graph, self._planner.profile, policy, _UNHEARD)
         plan = self._planner.plan(graph, policy)
         if "guard" not in self.config.disable:
-            plan = guard(plan, self._planner, self._testbed, _UNHEARD)
+            plan, _ = guard(plan, self._planner, self._testbed)
         judge, runner = Judge(graph, self._testbed), Runner(self._planner.apply(plan), self._testbed)
         for index, (outcome,) in enumerate(outcomes([runner], self._indices)):
             judge.add(self._expected.read(index), outcome.outputs)
-        verdict, doubt = judge.verdict(), max((each.standard_error for each in judge.sqnr.values()), default=0)
+        verdict = judge.verdict()
+        doubt = max((each.standard_error or 0 for each in verdict.outputs), default=0)
         trial = Trial(settings, policy, plan, verdict, slack(verdict, self.config.validation, doubt))
         self._log.debug("budget: %+.2f to spare in %.3g cycles with %s", trial.slack, plan.cycles, settings)
         return trial

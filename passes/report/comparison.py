@@ -9,12 +9,14 @@ import numpy as np
 from ir import Array, Graph, Node
 from ir.ops import Map
 from ir.tensors import FLOAT
+from passes.evaluation.results import comparable_results
 from passes.evaluation.sqnr import Sqnr
 from passes.evaluation.testbed import Runner, Testbed, outcomes
 from passes.evaluation.verdict import Judge, Verdict
 from passes.support.parallel import in_parallel
 
 SAMPLES_BY_LAYER = 8  # builds that show every layer are slow, and the layers' figures only guide
+MOST_INNER_RESULTS = 8  # a detector may pick among candidates at every level and for every class
 WORTH_PLAIN_BUILDS = 64  # samples; builds that show no layers run about twice as fast
 
 
@@ -30,12 +32,13 @@ def compare(
 ) -> Comparison:
     results = {node: shared[-1] for node in layers if (shared := _shared_results(reference, graph, node))}
     rounded = [name for name in rounded if name in reference.types]
-    judge, count = Judge(reference, testbed), len(testbed.judged)
-    runners = _runners(testbed, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
+    inner = _inner_results(reference, graph)
+    judge, count = Judge(reference, testbed, inner), len(testbed.judged)
+    runners = _runners(testbed, inner, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
     close = list(outcomes(runners, range(min(count, SAMPLES_BY_LAYER)), with_rows=True))
     if count >= WORTH_PLAIN_BUILDS:
         del runners
-        runners = _runners(testbed, (reference, []), (graph, []))
+        runners = _runners(testbed, inner, (reference, []), (graph, []))
     for expected, found in chain(close, outcomes(runners, range(len(close), count))):
         judge.add(expected.outputs, found.outputs)
 
@@ -57,9 +60,15 @@ def results_of(graph: Graph, layer: Node) -> Iterator[str]:
         yield (tensor := node.output)
 
 
-def _runners(testbed: Testbed, *builds: tuple[Graph, list[str]]) -> list[Runner]:
+def _inner_results(reference: Graph, graph: Graph) -> list[str]:
+    """What the outputs are decided from."""
+    inner = [name for name in comparable_results(reference) if name not in reference.returned]
+    return [name for name in inner if graph.types.get(name) == reference.types[name]][:MOST_INNER_RESULTS]
+
+
+def _runners(testbed: Testbed, inner: list[str], *builds: tuple[Graph, list[str]]) -> list[Runner]:
     """For graphs and the tensors to watch in each. One is lowered while another's C is compiled."""
-    return list(in_parallel(lambda build: Runner(build[0], testbed, build[1]), builds))
+    return list(in_parallel(lambda build: Runner(build[0], testbed, build[1], inner), builds))
 
 
 def _shared_results(reference: Graph, graph: Graph, layer: Node) -> list[str]:

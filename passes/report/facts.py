@@ -36,6 +36,7 @@ class Sizes:
     weight_bytes: int
     macs: int  # at the largest input
     int8_work: float  # the share of those that are in 8 bits
+    wide_time: float | None  # the share of the layers' predicted time that those take which are wider than usual
 
 
 @dataclass(frozen=True)

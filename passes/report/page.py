@@ -22,7 +22,9 @@ def render(facts: Facts) -> str:
     )
     environment.filters |= {name: getattr(wording, name) for name in ("db", "percent", "amount", "basis", "score")}
     environment.filters |= {"skyline": skyline, "ticks": db_ticks, "extent": extent}
-    return environment.get_template("report.html").render(vars(facts), harmful=facts.most_harmful())
+    return environment.get_template("report.html").render(
+        vars(facts), harmful=facts.most_harmful(), uncertain=wording.UNCERTAIN
+    )
 
 
 def db_ticks(layers: Sequence[Layer]) -> list[int]:

@@ -6,7 +6,13 @@ from dataclasses import asdict, replace
 from ir import Graph
 from passes.codegen.targets import REFERENCE
 from passes.context import Context
+from passes.evaluation.results import comparable_results
+from passes.evaluation.sqnr import LOST_DB
+from passes.evaluation.verdict import Verdict
+from passes.quantization import Plan
 from passes.quantization.activations import Static
+from passes.quantization.damage import RUINED
+from passes.quantization.guard import is_answerable, ruin
 from passes.quantization.trials import missed, slack
 from passes.report import page, wording
 from passes.report.comparison import compare
@@ -26,12 +32,34 @@ def write_report(graph: Graph, context: Context) -> None:
     if facts.verdict and slack(facts.verdict, budget) < 0:
         cause, cure = "the final model misses the accuracy budget:", "A pass after `meet_budget` must keep to it."
         raise missed(facts.verdict, budget, cause, cure)
+    if facts.verdict and context.plan and context.reference:
+        _refuse_ruin(facts.verdict, context.plan, context.reference, context)
     # Six digits are more than the samples support, and keep the file short.
     rounded = json.loads(json.dumps(asdict(facts)), parse_float=lambda text: float(f"{float(text):.6g}"))
     (context.folder / "report.json").write_bytes(json.dumps(rounded, indent=1, allow_nan=False).encode() + b"\n")
     (context.folder / "report.html").write_bytes(page.render(facts).encode(errors="xmlcharrefreplace"))
     for line in wording.summary(facts):
         context.log.info("%s", line)
+
+
+def _refuse_ruin(verdict: Verdict, plan: Plan, reference: Graph, context: Context) -> None:
+    """The guard saw only some of these samples."""
+    judged = set(comparable_results(reference))
+    outputs = [each for each in verdict.outputs if reference.outputs[each.name] in judged]
+    ruined = [(each.db, each.name) for each in (*outputs, *verdict.inner) if each.db is not None and each.db < RUINED]
+    if not ruined:
+        return
+    db, name = min(ruined)
+    what = f"{name!r} has {wording.figure(db)} on {wording.basis(verdict)}"
+    is_guarded = "guard" not in context.config.disable and not context.config.passes
+    if is_guarded and is_answerable(plan) and verdict.source != "derived":
+        raise ruin(what, None if db <= LOST_DB else db)
+    if not is_guarded:
+        context.log.warning("Quantization ruins the model: %s.", what)
+
+
+def _wide_time(plan: Plan) -> float | None:
+    return sum(each.cycles for each in plan.choices.values() if each.reason) / plan.cycles if plan.cycles else None
 
 
 def gather(graph: Graph, context: Context) -> Facts:
@@ -49,6 +77,7 @@ def gather(graph: Graph, context: Context) -> Facts:
         weight_bytes=program.weight_bytes,
         macs=sum(work.values()),
         int8_work=sum(layer.work for layer in layers if layer.precision not in ("float32", "int8 weights")),
+        wide_time=_wide_time(plan) if plan else None,
     )
     verdict, note = (comparison.verdict, None) if comparison else (None, NOTES[context.given])
     return Facts(verdict, note, sizes, layers, list(tensors.values()), plan.decisions if plan else [])

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 import tempfile
 import threading
 import weakref
@@ -63,15 +64,23 @@ class Samples(Sequence[Sample]):
         )
 
 
+def place_of(samples: Sequence[Sample], index: int) -> str:
+    return samples.places[samples.indices[index]] if isinstance(samples, Samples) else f"sample {index}"
+
+
+def name_of(samples: Sequence[Sample], index: int) -> str:
+    """Its place, less what depends on where the files are: for what goes into a bundle."""
+    return re.split(r"[/\\]|, (?=sample \d)", place_of(samples, index))[-1]
+
+
 @contextmanager
 def naming(samples: Sequence[Sample], index: int) -> Iterator[None]:
     """Say which sample it is if a model refuses it, as for a token outside its table."""
     try:
         yield
     except runtime.InputError as error:
-        place = samples.places[samples.indices[index]] if isinstance(samples, Samples) else f"sample {index}"
         cure = "Mend it, or leave it out. If its size should do, the export fixed that size: export the model again."
-        raise UserError(f"the sample is refused: {error}", place=place, cure=cure) from None
+        raise UserError(f"the sample is refused: {error}", place=place_of(samples, index), cure=cure) from None
 
 
 def fingerprint(sample: Sample) -> str:

@@ -43,8 +43,9 @@ class Study(Project):
         return np.array([session.run(None, feed)[0] for feed in feeds])
 
     def db(self, split):
+        """Of logits, in which an error that all the classes share is none."""
         expected, found = (each.reshape(len(each), -1) for each in self.outputs(split))
-        return 10 * np.log10(expected.var(axis=1).sum() / np.square(expected - found).mean(axis=1).sum())
+        return 10 * np.log10(expected.var(axis=1).sum() / (expected - found).var(axis=1).sum())
 
     def balance(self):
         """Shifts the last bias so that all classes occur."""

@@ -308,7 +308,7 @@ def test_the_guard_catches_what_the_plan_misses():
     blind(trial)
     assert trial.decibels(trial.quantize(), np.s_[..., 0]) < 3
     assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 30
-    assert [each.name for each in trial.decisions if "ruined" in each.reason] == ["difference"]
+    assert [each.name for each in trial.decisions if "in one channel" in each.reason] == ["difference"]
 
 
 def thresholded(values):

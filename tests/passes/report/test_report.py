@@ -15,7 +15,8 @@ def test_the_verdict_is_what_the_bundle_does(tmp_path):
     outcome = study.build().succeeded()
     report, (expected, found) = study.report(), (each[:, 0] for each in study.outputs("validation"))
     verdict, [output] = report["verdict"], report["verdict"]["outputs"]
-    channels = 10 * np.log10(np.square(expected).sum(0) / np.square(expected - found).sum(0))
+    signals, errors = (each - each.mean(1, keepdims=True) for each in (expected, expected - found))
+    channels = 10 * np.log10(np.square(signals).sum(0) / np.square(errors).sum(0))
 
     assert (verdict["samples"], verdict["source"]) == (24, "validation")
     assert output["db"] == pytest.approx(study.db("validation"), abs=0.01)
