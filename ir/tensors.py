@@ -13,6 +13,7 @@ from ir.errors import require
 
 Array: TypeAlias = NDArray[Any]
 FLOAT, DOUBLE, CODE, BOOL, INDEX = map(np.dtype, ("float32", "float64", "uint8", "bool", "int64"))
+WIDE_CODE = np.dtype("int16")  # for layers that 8 bits would harm
 _name = cache(str)  # numpy is slow to name a type, and type rules word their complaints in advance
 
 

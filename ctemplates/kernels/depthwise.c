@@ -1,104 +1,98 @@
 #include "kernels/depthwise.h"
-#include "simd/vector.h"
+#include "kernels/panels.h"
 
-/* One image's band of rows, for one panel of channels. */
+/* One image's band of rows. */
 typedef struct {
-    size_t image, column, columns;
+    size_t image;
     span outputs, inputs;
-    matrix patches; /* the feeder's, from the first input row on */
-    float *ring, *sums;
-    size_t slots;
-} task;
+    operand_rows patches; /* the feeder's, from the first input row on */
+    vf *rings;
+    size_t ring_pixels;
+    float *sums;
+    size_t *places;
+} band;
 
-INLINE float *slot(const depthwise_args *a, const task *t, size_t index)
-{
-    return t->ring + index * a->row_pixels * LANES;
-}
-INLINE size_t next_slot(const task *t, size_t index) { return index + 1 == t->slots ? 0 : index + 1; }
+INLINE size_t columns_of(const depthwise_args *a, size_t index) { return size_min(LANES, a->channels - index * LANES); }
 
-static void read_rows(const depthwise_args *a, const task *t, size_t row, size_t count, size_t index)
+static void read_pixels(const depthwise_args *a, size_t position, size_t count, size_t index, vf *to)
 {
     const feature_map *in = &a->input;
-    const size_t width = in->x.size, stride = in->stride, columns = t->columns;
-    const uint8_t *from =
-        in->data + (t->image * in->y.size + row) * width * stride + t->column * (in->padding ? 1 : sizeof(float));
-    const vf zero = in->padding ? vf_load_some_codes(in->padding + t->column, columns) : vf_splat(0);
-    for (; count; count--, index = next_slot(t, index)) {
-        float *to = slot(a, t, index) + in->x.before * LANES, *const end = to + width * LANES;
-#define READ(pixel) for (; to != end; to += LANES, from += stride) vf_store(to, pixel)
-        if (in->padding && columns == LANES)
-            READ(vf_Sub(vf_load_codes(from), zero));
-        else if (in->padding)
-            READ(vf_Sub(vf_load_some_codes(from, columns), zero));
-        else if (columns == LANES)
-            READ(vf_load((const float *)from));
+    const size_t stride = in->stride, column = index * LANES, columns = columns_of(a, index);
+    const uint8_t *from = in->data + position * stride + column * (in->padding ? 1 : sizeof(float));
+    const vf zero = in->padding ? vf_load_some_codes(in->padding + column, columns) : vf_splat(0);
+#define READ(pixel) for (; count; count--, from += stride) *to++ = pixel
+    if (in->padding && columns == LANES)
+        READ(vf_Sub(vf_load_codes(from), zero));
+    else if (in->padding)
+        READ(vf_Sub(vf_load_some_codes(from, columns), zero));
+    else if (columns == LANES)
+        READ(vf_load((const float *)from));
+    else
+        READ(vf_load_some((const float *)from, columns));
+}
+
+/* Puts a strip of input rows in each panel's ring. The feeder's sums are finished where they lie. */
+static void fill_rings(const depthwise_args *a, const band *b, span panels, span rows, panel *p)
+{
+    const size_t width = a->input.x.size, pixels = (rows.end - rows.first) * width;
+    const size_t position = (b->image * a->input.y.size + rows.first) * width;
+    vf *to = b->rings + b->places[rows.first - b->inputs.first] / LANES;
+    if (a->feeder)
+        multiply_rows(a->feeder, to, b->patches, (rows.first - b->inputs.first) * width, pixels, p);
+    for (size_t index = panels.first; index < panels.end; index++, to += b->ring_pixels) {
+        if (a->feeder)
+            run_stage(&a->feeder->finish,
+                      (block){position, pixels, index * LANES, columns_of(a, index), to, (float *)to});
         else
-            READ(vf_load_some((const float *)from, columns));
+            read_pixels(a, position, pixels, index, to);
     }
 }
 
-static void compute_rows(const depthwise_args *a, const task *t, panel *p, size_t row, size_t count, size_t index)
+static void convolve_rings(const depthwise_args *a, const band *b, span panels, span rows)
 {
-    const size_t width = a->input.x.size, pixels = count * width;
-    const size_t position = (t->image * a->input.y.size + row) * width;
-    const uint8_t *patches = t->patches.data + (row - t->inputs.first) * width * t->patches.stride;
-    if (count == 1) { /* a wide row is finished in place, since the ring nearly fills the cache */
-        float *const ring_row = slot(a, t, index) + a->input.x.before * LANES;
-        a->feeder->multiply(ring_row, sizeof(vi), (matrix){patches, t->patches.stride}, width, p);
-        run_stage(&a->feeder->finish, (block){position, width, t->column, t->columns, ring_row, ring_row});
-        return;
-    }
-    vi sums[CHUNK_ROWS];
-    for (size_t first = 0, x = 0; first < pixels; first += CHUNK_ROWS) {
-        const size_t chunk = size_min(CHUNK_ROWS, pixels - first);
-        a->feeder->multiply(sums, sizeof(vi), (matrix){patches + first * t->patches.stride, t->patches.stride}, chunk,
-                            p);
-        for (size_t done = 0; done < chunk;) {
-            const size_t taken = size_min(chunk - done, width - x);
-            run_stage(&a->feeder->finish, (block){position + first + done, taken, t->column, t->columns, sums + done,
-                                                  slot(a, t, index) + (a->input.x.before + x) * LANES});
-            done += taken, x += taken;
-            if (x == width)
-                x = 0, index = next_slot(t, index);
+    const size_t width = a->input.x.positions, taps = a->input.y.kernel * a->input.x.kernel;
+    for (size_t y = rows.first; y < rows.end; y += a->batch) {
+        const size_t end = size_min(rows.end, y + a->batch), position = (b->image * a->input.y.positions + y) * width;
+        for (size_t index = panels.first; index < panels.end; index++) {
+            const depthwise_task task = {.input = &a->input, .outputs = {y, end}, .places = b->places,
+                                         .first_row = b->inputs.first,
+                                         .ring = (const float *)(b->rings + (index - panels.first) * b->ring_pixels),
+                                         .weights = a->weights + index * taps * LANES,
+                                         .columns = columns_of(a, index), .sums = b->sums};
+            a->convolve(&task);
+            run_stage(&a->finish, (block){position, (end - y) * width, index * LANES, task.columns, b->sums, NULL});
         }
     }
 }
 
-static void convolve(const depthwise_args *a, const task *t, const float **rows)
+/* Strips of input rows take turns with the output rows that they complete. */
+static void compute_panels(const depthwise_args *a, const band *b, span panels)
 {
     const sweep *down = &a->input.y;
-    const size_t width = a->input.x.positions, reach = (down->kernel - 1) * down->dilation;
-    const float *weights = a->weights + t->column * down->kernel * a->input.x.kernel;
-    panel p = {0};
-    if (a->feeder)
-        p = panel_of(a->feeder, t->column / LANES, size_max(1, (t->inputs.end - t->inputs.first) * a->input.x.size),
-                     t->columns);
-    size_t made = t->inputs.first, free_slot = 0, waiting = 0;
-    for (size_t y = t->outputs.first; y < t->outputs.end; y++) {
-        while (made < t->inputs.end && made + down->before <= y * down->stride + reach) {
-            const size_t count = size_min(a->strip, t->inputs.end - made);
-            if (a->feeder)
-                compute_rows(a, t, &p, made, count, free_slot);
-            else
-                read_rows(a, t, made, count, free_slot);
-            made += count, free_slot += count;
-            free_slot -= free_slot >= t->slots ? t->slots : 0;
-        }
-        size_t count = 0, end = 0; /* of the kernel's rows that meet the picture; the others would add only zeros */
-        for (size_t ky = 0; ky < down->kernel; ky++) {
-            const size_t row = y * down->stride + ky * down->dilation - down->before, age = made - row;
-            if (row < down->size)
-                rows[count++] = slot(a, t, free_slot - age + (age > free_slot ? t->slots : 0)), end = ky + 1;
-        }
-        a->row(t->sums + waiting * LANES, rows, count, weights + (end - count) * a->input.x.kernel * LANES, width,
-               t->columns);
-        waiting += width;
-        if (waiting + width > a->batch_pixels || y + 1 == t->outputs.end) {
-            const size_t done = (t->image * down->positions + y + 1) * width;
-            run_stage(&a->finish, (block){done - waiting, waiting, t->column, t->columns, t->sums, NULL});
-            waiting = 0;
-        }
+    const size_t reach = (down->kernel - 1) * down->dilation;
+    panel p = {.twin_sums = b->ring_pixels * sizeof(vf)};
+    if (a->feeder) {
+        select_panels(&p, a->feeder, b->patches, panels.first, panels.end - panels.first, columns_of(a, panels.first));
+        p.ahead = (uintptr_t)a->feeder->weights + panels.end * p.steps * PANEL_STEP_BYTES;
+        p.pace = prefetch_pace((b->inputs.end - b->inputs.first) * a->input.x.size);
     }
+    for (size_t made = b->inputs.first, y = b->outputs.first; y < b->outputs.end;) {
+        const span strip = {made, size_min(b->inputs.end, made + a->strip)};
+        if (strip.first < strip.end)
+            fill_rings(a, b, panels, strip, &p);
+        made = strip.end;
+        size_t ready = made == b->inputs.end ? b->outputs.end : y;
+        while (ready < b->outputs.end && ready * down->stride + reach < made + down->before)
+            ready++;
+        convolve_rings(a, b, panels, (span){y, ready});
+        y = ready;
+    }
+}
+
+/* The first row of the picture at or below a row of the padded one. */
+INLINE size_t unpadded(const sweep *down, size_t row)
+{
+    return size_min(down->size, size_max(row, down->before) - down->before);
 }
 
 void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
@@ -107,27 +101,23 @@ void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
     const size_t reach = (down->kernel - 1) * down->dilation, width = a->input.x.size;
     const region mine = KERNEL(share_grid)(self, a->input.images * down->positions, 1, reach / down->stride,
                                            a->input.x.positions ? ceil_div(a->channels, LANES) : 0);
-    task t = {.ring = (float *)self->scratch, .slots = reach + a->strip};
-    t.sums = slot(a, &t, t.slots);
-    const float **rows = (const float **)(t.sums + a->sum_pixels * LANES);
-    uint8_t *const patches = (uint8_t *)rows + round_up(down->kernel * sizeof *rows, 64);
-    fill_bytes(t.ring, 0, t.slots * a->row_pixels * sizeof(vf));
-    for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
-        const size_t y = first % down->positions, left = size_min(mine.rows.end - first, down->positions - y);
-        const size_t count = even_piece(left, a->band);
-        const size_t top = y * down->stride, bottom = (y + count - 1) * down->stride + reach + 1;
-        t.image = first / down->positions;
-        t.outputs = (span){y, y + count};
-        t.inputs = (span){size_min(down->size, size_max(top, down->before) - down->before),
-                          size_min(down->size, size_max(bottom, down->before) - down->before)};
+    band b = {.rings = (vf *)(void *)(self->scratch + a->rings_at), .ring_pixels = a->slots * width,
+              .sums = (float *)(void *)(self->scratch + a->sums_at),
+              .places = (size_t *)(void *)(self->scratch + a->places_at)};
+    for (size_t first = mine.rows.first, count; first < mine.rows.end && mine.panels.first < mine.panels.end;
+         first += count) {
+        const size_t y = first % down->positions;
+        count = even_piece(size_min(mine.rows.end - first, down->positions - y), a->band);
+        b.image = first / down->positions;
+        b.outputs = (span){y, y + count};
+        b.inputs = (span){unpadded(down, y * down->stride), unpadded(down, (y + count - 1) * down->stride + reach + 1)};
+        const size_t height = b.inputs.end - b.inputs.first;
+        for (size_t row = 0, slot = 0; row < height; row++, slot = slot + 1 == a->slots ? 0 : slot + 1)
+            b.places[row] = slot * width * LANES;
         if (a->feeder)
-            t.patches = KERNEL(gather_patches)(a->feeder, 0, (t.image * down->size + t.inputs.first) * width,
-                                               (t.inputs.end - t.inputs.first) * width, patches);
-        for (size_t index = mine.panels.first; index < mine.panels.end; index++) {
-            t.column = index * LANES;
-            t.columns = size_min(LANES, a->channels - t.column);
-            convolve(a, &t, rows);
-        }
-        first += count;
+            b.patches = KERNEL(ready_rows)(a->feeder, 0, (b.image * down->size + b.inputs.first) * width,
+                                           height * width, self->scratch);
+        for (size_t index = mine.panels.first; index < mine.panels.end; index += a->rings)
+            compute_panels(a, &b, (span){index, size_min(mine.panels.end, index + a->rings)});
     }
 }

@@ -1,4 +1,4 @@
-/* Depthwise convolution, 16 channels at a time, over a ring of float rows that stays in the first cache.
+/* Depthwise convolution, a panel of channels at a time, over a ring of float rows that stays in the first cache.
  *
  * The rows come from a float map, from codes (whose sums floats hold exactly), or straight from the convolution
  * before, whose result then never reaches memory.
@@ -8,20 +8,29 @@
 
 #include "kernels/gemm.h"
 
-/* Computes whole tiles of one output row, from a padded input row for each of `count` rows of the kernel. */
-typedef void depthwise_row(float *sums, const float *const *rows, size_t count, const float *weights, size_t width,
-                           size_t columns);
+/* Some output rows of one panel. */
+typedef struct {
+    const feature_map *input;
+    span outputs;
+    const size_t *places; /* of the input's rows in the ring, in floats, from `first_row` on */
+    size_t first_row;
+    const float *ring, *weights;
+    size_t columns;
+    float *sums;
+} depthwise_task;
+typedef void depthwise_rows(const depthwise_task *);
 
 typedef struct {
     feature_map input; /* with `padding` only if it is codes */
-    const gemm_args *feeder;
+    const product *feeder;
     size_t channels;
     const float *weights; /* [channels / 16][taps][16] */
-    depthwise_row *row;
-    size_t row_pixels;    /* the room for an input row, with its padding and what the last tile reads beyond */
-    size_t batch_pixels;  /* short rows of sums wait for their stage, up to so many */
-    size_t sum_pixels;    /* the room for sums */
-    size_t strip, band;   /* input rows that are made at once; output rows whose operands stay in cache */
+    depthwise_rows *convolve;
+    size_t strip, slots;  /* input rows that are made at once; and that the ring holds, a multiple of those */
+    size_t rings;         /* panels that are computed together */
+    size_t batch;         /* output rows that wait for their stage */
+    size_t band;          /* output rows whose operands stay in the second cache */
+    size_t rings_at, sums_at, places_at; /* in scratch */
     stage finish;
 } depthwise_args;
 void KERNEL(depthwise)(const depthwise_args *, const worker *);

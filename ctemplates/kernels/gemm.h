@@ -2,50 +2,58 @@
 #ifndef OCTAVO_GEMM_H
 #define OCTAVO_GEMM_H
 
+#include "kernels/paired.h"
+#include "kernels/patches.h"
 #include "kernels/stage.h"
-#include "kernels/tiles.h"
 
-enum { CHUNK_ROWS = 96 }; /* the sums that wait for their stage: few enough to stay in the first cache */
-
-/* How a window moves along one axis. */
+/* A layer's sums, short of where they go. Depthwise takes one for the layer that feeds it. */
 typedef struct {
-    size_t size, positions, kernel, stride, dilation, before;
-} sweep;
-
-typedef struct {
-    const uint8_t *data;
-    size_t stride; /* bytes from pixel to pixel */
-    size_t images;
-    sweep y, x;
-    const uint8_t *padding; /* one pixel */
-} feature_map;
-
-typedef enum { IN_PLACE, COPIED, FLIPPED, WIDENED } patch_form;
-
-typedef struct {
-    feature_map input;
-    size_t groups, group_bytes, group_outputs;
-    patch_form form;
-    size_t block_rows; /* the patches that are gathered, and stay in cache, at once */
+    patching patches;
     multiplier *multiply;
     const uint8_t *weights;
     const int32_t *offsets;
     size_t steps, run;
-    size_t blank_steps; /* if padding is zero and may be skipped: the steps of one row of the kernel */
+    const pairing *paired; /* or NULL */
+    size_t row_terms_at;   /* in scratch */
     stage finish;
+} product;
+
+/* Patches that are ready to be multiplied. */
+typedef struct {
+    matrix rows;
+    const int32_t *terms; /* NULL unless they are paired */
+} operand_rows;
+
+/* Those of one group at some output positions, counted over all images. */
+operand_rows KERNEL(ready_rows)(const product *, size_t group, size_t first, size_t count, uint8_t *scratch);
+
+/* Multiplies some of the rows by the panel that `p` describes. */
+INLINE void multiply_rows(const product *a, void *sums, operand_rows x, size_t first, size_t count, panel *p)
+{
+    p->row_terms = x.terms ? x.terms + first : NULL;
+    (x.terms ? a->paired->multiply : a->multiply)(sums, PANEL_STEP_BYTES, from_row(x.rows, first), count, p);
+}
+
+/* Makes `p` describe a panel, and a twin if `count` is 2. What it prefetches stays as it is. */
+INLINE void select_panels(panel *p, const product *a, operand_rows x, size_t index, size_t count, size_t columns)
+{
+    const int32_t *const offsets = x.terms ? a->paired->offsets : a->offsets;
+    p->weights = a->weights + index * a->steps * PANEL_STEP_BYTES;
+    p->steps = a->steps, p->run = a->run, p->columns = columns;
+    p->offsets = offsets ? offsets + index * PANEL_COLUMNS : NULL;
+    p->twin = count > 1 ? a->steps * PANEL_STEP_BYTES : 0;
+}
+
+typedef struct {
+    product layer;
+    size_t group_outputs;
+    size_t block_rows;  /* the patches that are gathered, and stay in the second cache, at once */
+    size_t chunk_rows;  /* the sums of so many rows... */
+    size_t band_panels; /* ...by so many panels wait for their stage, in the first cache */
+    size_t sums_at;     /* in scratch */
+    size_t blank_steps; /* if padding is zero and may be skipped: the steps of one row of the kernel */
 } gemm_args;
 void KERNEL(gemm)(const gemm_args *, const worker *);
-
-/* The patches of one group at some output positions, counted over all images. */
-matrix KERNEL(gather_patches)(const gemm_args *, size_t group, size_t first, size_t count, uint8_t *scratch);
-
-INLINE panel panel_of(const gemm_args *a, size_t index, size_t rows, size_t columns)
-{
-    const uint8_t *weights = a->weights + index * a->steps * PANEL_STEP_BYTES;
-    return (panel){.weights = weights, .steps = a->steps, .columns = columns, .run = a->run,
-                   .offsets = a->offsets ? a->offsets + index * 16 : NULL,
-                   .ahead = (uintptr_t)weights + a->steps * PANEL_STEP_BYTES, .pace = prefetch_pace(rows)};
-}
 
 typedef struct {
     span rows, panels;

@@ -7,6 +7,7 @@ void KERNEL(matmul)(const matmul_args *a, const worker *self)
 {
     const region mine = KERNEL(share_grid)(self, a->batches * a->rows, 2, 8, ceil_div(a->columns, LANES));
     float *const packed = (float *)self->scratch;
+    enum { CHUNK_ROWS = 96 }; /* the sums that wait for their stage: few enough to stay in the first cache */
     vf sums[CHUNK_ROWS];
     for (size_t first = mine.rows.first; first < mine.rows.end;) {
         const size_t batch = first / a->rows;

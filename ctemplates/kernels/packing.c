@@ -25,7 +25,7 @@ void KERNEL(flipped_offsets)(const repacking *a, const worker *self)
 {
     const span panels = share(self, a->panels, 1);
     for (size_t p = panels.first; p < panels.end; p++) {
-        vi total = vi_load(a->offsets + p * LANES);
+        vi total = a->offsets ? vi_load(a->offsets + p * LANES) : (vi){{{0}}};
         for (size_t k = 0; k < a->depth; k++) {
             const vi weights = weights_at(a->source, a->depth, p, k);
             FOR_PARTS(total.part[i] += weights.part[i] * 128)

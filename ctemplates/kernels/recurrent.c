@@ -2,7 +2,7 @@
 #include "simd/vector.h"
 
 /* In scratch, each member of the band has these vectors of `width` floats, one after another. */
-enum { GATES = 0, STATE = 4, MEMORY, SPARE, SLOTS };
+enum { GATES = 0, STATE = 4, MEMORY, SPARE, SLOTS = RECURRENT_SLOTS };
 
 typedef struct {
     const recurrent_args *args;
@@ -155,11 +155,11 @@ void KERNEL(recurrent)(const recurrent_args *args, const worker *self)
 {
     const size_t width = round_up(args->hidden, RECURRENT_PAD), extras = args->cell == CELL_LSTM ? 3 : 1;
     const span mine = share(self, args->batch, 1);
-    band at = {args, (float *)self->scratch + 3 * width, (float *)self->scratch, 0, width};
+    band at = {args, (float *)self->scratch + RECURRENT_EXTRAS * width, (float *)self->scratch, 0, width};
     for (size_t first = mine.first; first < mine.end; first += RECURRENT_BAND) {
         at.rows = size_min(RECURRENT_BAND, mine.end - first);
         /* Stale bytes in the padding could be subnormal, and slow. */
-        fill_bytes(self->scratch, 0, (3 + at.rows * SLOTS) * width * sizeof(float));
+        fill_bytes(self->scratch, 0, (RECURRENT_EXTRAS + at.rows * SLOTS) * width * sizeof(float));
         if (args->extra)
             load_slots(&at, at.extra, args->extra, extras, args->hidden);
         run_band(&at, first);

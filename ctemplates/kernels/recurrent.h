@@ -3,9 +3,7 @@
 #define OCTAVO_RECURRENT_H
 
 #include "kernels/step.h"
-
-/* Each gate's columns are padded to whole pairs of vectors. A worker advances a band of the batch at a time. */
-enum { RECURRENT_PAD = 32, RECURRENT_BAND = 16 };
+#include "layout.h"
 
 typedef enum { CELL_RNN = 1, CELL_GRU = 3, CELL_LSTM = 4 } cell_kind; /* its count of gates */
 

@@ -139,8 +139,9 @@ INLINE void mean_code_columns(box plane, size_t column, int vectors)
     for (size_t first = 0; first < plane.rows.count; first += SHORT_ROWS) {
         ns sums[MOST / SHORT_LANES] = {{0}};
         for (size_t row = first; row < size_min(first + SHORT_ROWS, plane.rows.count); row++)
-            UNROLLED for (int i = 0; i < vectors * LANES / SHORT_LANES; i++)
-                sums[i] += ns_load_codes(box_source(plane, row, column) + i * SHORT_LANES);
+            UNROLLED for (int i = 0; i * SHORT_LANES < vectors * LANES; i++)
+                sums[i] += ns_load_codes_over(box_source(plane, row, column) + i * SHORT_LANES,
+                                              size_min(SHORT_LANES, vectors * LANES));
         UNROLLED for (int i = 0; i < vectors * PARTS; i++)
             totals[i] += __builtin_convertvector(LOAD(halves, (int16_t *)sums + i * NATIVE_LANES), ni);
     }

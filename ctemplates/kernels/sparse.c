@@ -1,101 +1,41 @@
 #include "kernels/sparse.h"
 #include "kernels/panels.h"
 
-enum { BAND_PANELS = 8, BAND = BAND_PANELS * LANES }; /* the filters that are summed at once */
-enum { SEGMENT = 256 };                               /* channels: their weights for one band fill the first cache */
-enum { SUM_ROWS = 56 };
+enum { BAND = SPARSE_BAND, SEGMENT = SPARSE_SEGMENT, BAND_PANELS = BAND / LANES };
+enum { SPARSE_ROWS = 56 }; /* whose sums are kept at once: a 7x7 map's fit */
 
-/* A register of a panel's 16-bit sums has its first 8 filters in the even lanes, so that widening needs no shuffle. */
-INLINE nu interleaved(const repacking *a, size_t panel_index, size_t k)
-{
-    const vi weights = panel_index < a->panels ? weights_at(a->source, a->depth, panel_index, k) : (vi){{{0}}};
-    return (weights.part[0] & 0xFFFF) | weights.part[1] << 16;
-}
+/* Each defines an `entry` of 8 bytes, pack_band, list_codes and add_listed. */
+#if NATIVE_BYTES == 64
+#include "simd/sparse_avx512.h"
+#else
+#include "simd/sparse_avx2.h"
+#endif
 
 void KERNEL(sparse_weights)(const repacking *a, const worker *self)
 {
     const span bands = share(self, ceil_div(a->panels, BAND_PANELS), 1);
-    nb *target = (nb *)((int8_t *)a->target + bands.first * a->depth * BAND);
     for (size_t band = bands.first; band < bands.end; band++)
-        for (size_t k = 0; k < a->depth; k++)
-            for (size_t index = band * BAND_PANELS; index < (band + 1) * BAND_PANELS; index += 2)
-                *target++ = nb_narrow(interleaved(a, index, k), interleaved(a, index + 1, k));
-}
-
-typedef struct {
-    uint32_t codes; /* the two of them, twice */
-    uint8_t first, second, starts_run;
-} pair;
-
-/* Writes the channels whose codes are not zero, and up to three more bytes. */
-static size_t find_codes(uint8_t *found, const uint8_t *codes, size_t channels)
-{
-    static const uint32_t places[16] = {0, 0,      1,      0x0100,   2,      0x0200,   0x0201,   0x020100,
-                                        3, 0x0300, 0x0301, 0x030100, 0x0302, 0x030200, 0x030201, 0x03020100};
-    size_t count = 0;
-    for (uint32_t c = 0; c < channels; c += NATIVE_BYTES) {
-        const uint32_t present = nb_nonzero_bits(LOAD(nb, codes + c));
-        UNROLLED for (uint32_t k = 0; k < NATIVE_BYTES; k += 4) {
-            STORE(uint32_t, found + count, places[present >> k & 15] + (c + k) * 0x01010101);
-            count += (size_t)__builtin_popcount(present & 15u << k);
+        for (size_t k = 0; k < a->depth; k++) {
+            vi panels[BAND_PANELS];
+            for (size_t at = 0, index = band * BAND_PANELS; at < BAND_PANELS; at++, index++)
+                panels[at] = index < a->panels ? weights_at(a->source, a->depth, index, k) : (vi){{{0}}};
+            pack_band((int8_t *)a->target + (band * a->depth + k) * BAND, panels);
         }
-    }
-    return count;
-}
-
-/* Lists one segment of a pixel. Returns the end of the list, which starts a run too. */
-static pair *list_pairs(pair *list, const uint8_t *codes, const uint8_t *peaks, size_t channels)
-{
-    uint8_t found[SEGMENT + 4];
-    const size_t count = find_codes(found, codes, channels);
-    uint32_t load = INT16_MAX;
-    found[count] = 0;
-    for (size_t k = 0; k < count; k += 2, list++) {
-        const uint8_t first = found[k], second = found[k + 1];
-        uint32_t both = codes[first] | (uint32_t)codes[second] << 8;
-        uint32_t own = codes[first] * peaks[first] + codes[second] * peaks[second];
-        if (__builtin_expect(own > INT16_MAX || k + 1 == count, 0))
-            both = codes[first], own = both * peaks[first], k--;
-        const uint32_t continues = load + own < INT16_MAX;
-        load = (load & -continues) + own;
-        list->codes = both * 0x10001, list->first = first, list->second = second, list->starts_run = !continues;
-    }
-    list->starts_run = 1;
-    return list;
-}
-
-/* Adds a list's products to one row of each panel's sums. */
-INLINE void add_pairs(vi *sums, const pair *list, const pair *end, const int8_t *weights)
-{
-    while (list != end) {
-        nu run[BAND_PANELS] = {{0}};
-        do {
-            const nu codes = nu_splat(list->codes);
-            const nb *first = (const nb *)(weights + list->first * BAND);
-            const nb *second = (const nb *)(weights + list->second * BAND);
-            UNROLLED for (size_t k = 0; k < BAND_PANELS / 2; k++)
-                add_two_channels(run + 2 * k, codes, first[k], second[k]);
-        } while (!(++list)->starts_run);
-        UNROLLED for (size_t k = 0; k < BAND_PANELS; k++) {
-            sums[k * SUM_ROWS].part[0] += (nu)((ni)(run[k] << 16) >> 16);
-            sums[k * SUM_ROWS].part[1] += (nu)((ni)run[k] >> 16);
-        }
-    }
 }
 
 /* Where the list of each of a pixel's segments starts, and then where the last one ends. */
-typedef const pair *const *pixel_lists;
+typedef const entry *const *pixel_lists;
 
 INLINE size_t segments_of(const sparse_args *a) { return ceil_div(a->channels, SEGMENT); }
 INLINE size_t taps_of(const sparse_args *a) { return a->input.y.kernel * a->input.x.kernel; }
 
 static pixel_lists list_pixel(const sparse_args *a, const uint8_t *codes, uint8_t **free)
 {
-    const pair **const starts = (const pair **)*free;
-    pair *end = (pair *)(starts + segments_of(a) + 1);
+    const entry **const starts = (const entry **)*free;
+    entry *end = (entry *)(starts + segments_of(a) + 1);
     starts[0] = end;
     for (size_t c = 0; c < a->channels; c += SEGMENT)
-        starts[c / SEGMENT + 1] = end = list_pairs(end, codes + c, a->peaks + c, size_min(SEGMENT, a->channels - c));
+        starts[c / SEGMENT + 1] = end = list_codes(end, codes + c, a->peaks + c, size_min(SEGMENT, a->channels - c));
     *free = (uint8_t *)(end + 1);
     return starts;
 }
@@ -140,7 +80,7 @@ static void multiply_band(const sparse_args *a, vi *sums, const pixel_lists *met
                 for (size_t line = 0; line < lines; line++, ahead += 64)
                     __builtin_prefetch((const void *)ahead, 0, 2);
                 const pixel_lists lists = met[row * taps + tap] + segment;
-                add_pairs(sums + row, lists[0], lists[1], weights);
+                add_listed(sums + row, lists[0], lists[1], weights);
             }
             weights += bytes;
         }
@@ -149,18 +89,18 @@ static void multiply_band(const sparse_args *a, vi *sums, const pixel_lists *met
 static void compute_band(const sparse_args *a, const pixel_lists *met, size_t first, size_t count, size_t start)
 {
     const size_t end = size_min(a->outputs, start + BAND);
-    vi sums[BAND_PANELS * SUM_ROWS];
+    vi sums[BAND_PANELS * SPARSE_ROWS];
     for (size_t done = 0, rows; done < count; done += rows) {
-        rows = even_piece(count - done, SUM_ROWS);
+        rows = even_piece(count - done, SPARSE_ROWS);
         for (size_t k = 0; k < BAND_PANELS; k++) {
             const vi offsets = start + k * LANES < end ? vi_load(a->offsets + start + k * LANES) : (vi){{{0}}};
             for (size_t row = 0; row < rows; row++)
-                sums[k * SUM_ROWS + row] = offsets;
+                sums[k * SPARSE_ROWS + row] = offsets;
         }
         multiply_band(a, sums, met + done * taps_of(a), rows, a->weights + start * taps_of(a) * a->channels, !done);
         for (size_t column = start; column < end; column += LANES)
             run_stage(&a->finish, (block){first + done, rows, column, size_min(LANES, end - column),
-                                          sums + (column - start) / LANES * SUM_ROWS, NULL});
+                                          sums + (column - start) / LANES * SPARSE_ROWS, NULL});
     }
 }
 

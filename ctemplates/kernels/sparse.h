@@ -1,8 +1,7 @@
 /* Convolution of codes that are mostly zero, as they are after the later ReLUs of a network.
  *
- * Each pixel's other codes are listed in pairs. A pair picks the weights of its two channels, 128 filters wide, and
- * its products are summed in 16 bits for as long as the codes and the channels' largest weights prove that safe.
- * So the sums are exact for any input and any weights; only the time depends on them.
+ * Each pixel's other codes are listed, a few to an entry. An entry picks the weights of its channels, for a band of
+ * filters. The sums are exact for any input and any weights; only the time depends on them.
  */
 #ifndef OCTAVO_SPARSE_H
 #define OCTAVO_SPARSE_H
@@ -15,7 +14,7 @@ typedef struct {
     size_t channels, outputs; /* the channels are a multiple of 32 */
     size_t block_rows;        /* the most positions whose pixels are listed at once */
     size_t room;              /* in scratch, for those; beyond it is enough for one more position */
-    const int8_t *weights;    /* [outputs / 128][taps][channels][128] */
+    const int8_t *weights;    /* [bands][taps][channels][SPARSE_BAND] */
     const uint8_t *peaks;     /* the size of each channel's largest weight */
     const int32_t *offsets;
     stage finish;

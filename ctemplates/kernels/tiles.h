@@ -7,24 +7,27 @@
 #define OCTAVO_TILES_H
 
 #include "kernels/step.h"
-
-enum { STEP_BYTES = 4, PANEL_STEP_BYTES = 64 };
+#include "layout.h"
 
 typedef struct {
     const uint8_t *weights;
     size_t steps;
-    size_t columns;         /* for codes: those that matter; a register of sums beyond them may be skipped */
-    size_t run;             /* for codes: the steps that can be summed before widening, at most all (see runs.py) */
-    const int32_t *offsets; /* for codes: what each column's sum starts from, or NULL */
-    uintptr_t ahead;        /* the weights that come next, to be prefetched... */
-    size_t pace;            /* ...at this many bytes for each step of each tile */
-    size_t twin, twin_sums; /* if TILE_PANELS is 2: the bytes to a second panel, or 0, and to its sums */
+    size_t columns;           /* for codes: those that matter; a register of sums beyond them may be skipped */
+    size_t run;               /* for codes: the steps that can be summed before widening (see runs.py) */
+    const int32_t *offsets;   /* for integers: what each column's sum starts from, or NULL */
+    const int32_t *row_terms; /* for paired products: what each row's sums start from (see paired.h) */
+    int resumes;              /* the sums start from what they hold instead */
+    uintptr_t ahead;          /* the weights that come next, to be prefetched... */
+    size_t pace;              /* ...at this many bytes for each step of each tile */
+    size_t twin, twin_sums;   /* if TILE_PANELS is 2: the bytes to a second panel, or 0, and to its sums */
 } panel;
 
 typedef struct {
     const uint8_t *data;
     size_t stride; /* in bytes */
 } matrix;
+
+INLINE matrix from_row(matrix x, size_t row) { return (matrix){x.data + row * x.stride, x.stride}; }
 
 /* Writes 16 sums, int32 or float, for each row of x; the rows of sums are `stride` bytes apart. */
 typedef void multiplier(void *sums, size_t stride, matrix x, size_t rows, panel *);
@@ -38,8 +41,5 @@ INLINE void multiply_packed(float *sums, size_t sums_stride, const float *x, siz
     KERNEL(multiply_floats)(sums, sums_stride * sizeof(float), (matrix){(const uint8_t *)x, x_stride * sizeof(float)},
                             rows, &p);
 }
-
-/* The pace at which a panel's products over this many rows fetch the next panel. */
-INLINE size_t prefetch_pace(size_t rows) { return size_min(PANEL_STEP_BYTES, ceil_div(6 * PANEL_STEP_BYTES, rows)); }
 
 #endif

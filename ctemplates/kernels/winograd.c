@@ -1,80 +1,60 @@
 #include "kernels/winograd.h"
 #include "kernels/panels.h"
+#include "kernels/winograd_transforms.h"
 
-enum { SIDE = 6, POINTS = SIDE * SIDE, OUT = 4 };
+enum { MOST_SIDE = 6, MOST_POINTS = MOST_SIDE * MOST_SIDE };
 #define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
 
-/* The three transforms along one axis, for the points 0, 1, -1, 2, -2 and infinity, and for any vector type. The
- * filter's is 24 times the textbook's, but for its last row, which is 6 times so as to fit 16 bits; the output's
- * makes up that 4. Each reads and writes every `from`th and `to`th vector. */
-#define TRANSFORM_FILTER(type, source, from, target, to)                                                  \
-    do {                                                                                                  \
-        const type *const g = source, ends = g[0] + g[2 * from], spread = g[0] + 4 * g[2 * from];         \
-        type *const u = target;                                                                           \
-        u[0] = 6 * g[0], u[5 * to] = 6 * g[2 * from];                                                     \
-        u[to] = -(4 * (ends + g[from])), u[2 * to] = 4 * (g[from] - ends);                                \
-        u[3 * to] = spread + 2 * g[from], u[4 * to] = spread - 2 * g[from];                               \
-    } while (0)
+/* A tile has `out` by `out` outputs, and `out + 2` by `out + 2` inputs and points. */
+INLINE size_t out_of(winograd_kind kind) { return kind == OF_WIDE_CODES ? 2 : 4; }
+INLINE size_t points_of(winograd_kind kind) { return (out_of(kind) + 2) * (out_of(kind) + 2); }
 
-#define TRANSFORM_INPUT(type, source, from, target, to)                                                   \
-    do {                                                                                                  \
-        const type *const d = source, even = d[4 * from] - 4 * d[2 * from], odd = d[3 * from] - 4 * d[from]; \
-        const type far_even = d[4 * from] - d[2 * from], far_odd = 2 * (d[3 * from] - d[from]);           \
-        const type first = 4 * (d[0] - d[2 * from]) + far_even, last = d[5 * from] - d[3 * from] - 2 * far_odd; \
-        type *const v = target;                                                                           \
-        v[0] = first, v[to] = even + odd, v[2 * to] = even - odd;                                         \
-        v[3 * to] = far_even + far_odd, v[4 * to] = far_even - far_odd, v[5 * to] = last;                 \
-    } while (0)
-
-#define TRANSFORM_OUTPUT(type, source, from, target, to)                                                  \
-    do {                                                                                                  \
-        const type *const m = source, near_sum = m[from] + m[2 * from], near_gap = m[from] - m[2 * from]; \
-        const type far_sum = m[3 * from] + m[4 * from], far_gap = m[3 * from] - m[4 * from];              \
-        type *const y = target;                                                                           \
-        y[0] = m[0] + near_sum + far_sum, y[to] = near_gap + 2 * far_gap;                                 \
-        y[2 * to] = near_sum + 4 * far_sum, y[3 * to] = near_gap + 4 * (2 * far_gap + m[5 * from]);       \
-    } while (0)
-
-/* From the 9 taps of 16 filters to their 36 points. */
-#define TRANSFORM_FILTERS(type, taps, points)                                                             \
+/* From the 9 taps of 16 filters to their points. */
+#define TRANSFORM_FILTERS(out, type, taps, points)                                                        \
     for (size_t i = 0; i < PARTS; i++) {                                                                  \
+        enum { SIDE = out + 2 };                                                                          \
         type half[3 * SIDE];                                                                              \
-        EACH(y, 3) TRANSFORM_FILTER(type, (const type *)(taps + 3 * y) + i, PARTS, half + SIDE * y, 1);   \
+        EACH(y, 3) FILTER_##out(type, (const type *)(taps + 3 * y) + i, PARTS, half + SIDE * y, 1);       \
         for (size_t x = 0; x < SIDE; x++)                                                                 \
-            TRANSFORM_FILTER(type, half + x, SIDE, (type *)(points + x) + i, SIDE * PARTS);               \
+            FILTER_##out(type, half + x, SIDE, (type *)(points + x) + i, SIDE * PARTS);                   \
     }
 
-void KERNEL(winograd_int16)(const repacking *a, const worker *self)
+/* One channel of one panel. Floats come as their bits. */
+static void transform_filters(const winograd_weights_args *a, size_t p, size_t channel, vi *points)
 {
-    const size_t channels = a->depth / 9;
-    const span panels = share(self, a->panels, 1);
-    for (size_t p = panels.first; p < panels.end; p++)
-        for (size_t c = 0; c < channels; c += 2) {
-            vi taps[9], points[2][POINTS];
-            for (size_t odd = 0; odd < 2; odd++) {
-                for (size_t tap = 0; tap < 9; tap++)
-                    taps[tap] = weights_at(a->source, a->depth, p, tap * channels + c + odd);
-                TRANSFORM_FILTERS(nu, taps, points[odd])
-            }
-            for (size_t point = 0; point < POINTS; point++)
-                vi_store((int16_t *)a->target + ((p * POINTS + point) * channels + c) * LANES,
-                         as_int16(points[0][point], points[1][point]));
-        }
+    vi taps[9];
+    for (size_t tap = 0, k = channel; tap < 9; tap++, k += a->depth / 9)
+        taps[tap] = a->kind == OF_CODES        ? weights_at(a->source, a->depth, p, k)
+                    : a->kind == OF_WIDE_CODES ? int16_weights_at(a->source, a->depth, p, k)
+                                               : ((const vi *)a->source)[p * a->depth + k];
+    if (a->kind == OF_CODES) {
+        TRANSFORM_FILTERS(4, nu, taps, points)
+    } else if (a->kind == OF_WIDE_CODES) {
+        TRANSFORM_FILTERS(2, nu, taps, points)
+    } else {
+        TRANSFORM_FILTERS(4, nf, taps, points)
+        for (size_t point = 0; point < MOST_POINTS; point++)
+            FOR_PARTS(points[point].part[i] = (nu)((nf)points[point].part[i] * (1.0f / 576)))
+    }
 }
 
-void KERNEL(winograd_floats)(const repacking *a, const worker *self)
+void KERNEL(winograd_weights)(const winograd_weights_args *a, const worker *self)
 {
-    const size_t channels = a->depth / 9;
+    const size_t points = points_of(a->kind), step_channels = a->kind == OF_FLOATS ? 1 : 2;
+    const size_t steps = a->depth / 9 / step_channels;
     const span panels = share(self, a->panels, 1);
-    for (size_t p = panels.first; p < panels.end; p++)
-        for (size_t c = 0; c < channels; c++) {
-            vf taps[9], points[POINTS];
-            for (size_t tap = 0; tap < 9; tap++)
-                taps[tap] = ((const vf *)a->source)[(p * 9 + tap) * channels + c];
-            TRANSFORM_FILTERS(nf, taps, points)
-            for (size_t point = 0; point < POINTS; point++)
-                ((vf *)a->target)[(p * POINTS + point) * channels + c] = vf_Mul(points[point], vf_splat(1.0f / 576));
+    for (size_t p = panels.first; p < panels.end; p++) {
+        const size_t first = p - p % TILE_PANELS, together = size_min(TILE_PANELS, a->panels - first);
+        vi *const target = (vi *)a->target + (first * points + p - first) * steps;
+        for (size_t step = 0; step < steps; step++) {
+            vi transformed[2][MOST_POINTS];
+            for (size_t k = 0; k < step_channels; k++)
+                transform_filters(a, p, step * step_channels + k, transformed[k]);
+            for (size_t point = 0; point < points; point++)
+                target[point * together * steps + step] =
+                    a->kind == OF_FLOATS ? transformed[0][point] : as_int16(transformed[0][point], transformed[1][point]);
         }
+    }
 }
 
 /* A tile's place: its image, and its first output row and column. */
@@ -82,112 +62,173 @@ typedef struct {
     size_t image, y, x;
 } corner;
 
-INLINE corner corner_of(const feature_map *in, size_t tile)
+INLINE corner corner_of(const feature_map *in, size_t tile, size_t out)
 {
-    const size_t across = ceil_div(in->x.positions, OUT), down = ceil_div(in->y.positions, OUT);
-    return (corner){tile / across / down, tile / across % down * OUT, tile % across * OUT};
+    const size_t across = ceil_div(in->x.positions, out), down = ceil_div(in->y.positions, out);
+    return (corner){tile / across / down, tile / across % down * out, tile % across * out};
 }
 
-/* Writes one row of each point's matrix; the matrices are `plane` bytes apart. */
-static void read_tile(const winograd_args *a, corner at, uint8_t *rows, size_t plane)
+/* The corner that is so many columns further on, or else the next row's first. */
+INLINE corner advanced(const feature_map *in, corner at, size_t columns, size_t out)
+{
+    if (at.x + columns < in->x.positions)
+        return (corner){at.image, at.y, at.x + columns};
+    return at.y + out < in->y.positions ? (corner){at.image, at.y + out, 0} : (corner){at.image + 1, 0, 0};
+}
+
+/* Writes one row of each point's plane. The last vector may spill into the next row, which is written later. */
+INLINE void read_tile(const winograd_args *a, corner at, uint8_t *rows, const winograd_kind kind)
 {
     const feature_map *in = &a->input;
-    const uint8_t *pixels[SIDE][SIDE];
-    for (size_t i = 0; i < SIDE; i++) {
+    const size_t side = out_of(kind) + 2, plane = a->plane_bytes, channels = a->channels;
+    const uint8_t *pixels[MOST_SIDE][MOST_SIDE];
+    for (size_t i = 0; i < side; i++) {
         const size_t y = at.y + i - in->y.before, row = (at.image * in->y.size + y) * in->x.size;
-        EACH(j, SIDE) {
+        EACH(j, side) {
             const size_t x = at.x + j - in->x.before;
             pixels[i][j] = y < in->y.size && x < in->x.size ? in->data + (row + x) * in->stride : in->padding;
         }
     }
-#define READ_TILE(type, lanes, load)                                                                      \
-    for (size_t c = 0; c < a->channels; c += lanes, rows += sizeof(type)) {                               \
-        type line[SIDE], half[POINTS];                                                                    \
+#define READ_TILE(out, type, lanes, load)                                                                 \
+    for (size_t c = 0; c < channels; c += lanes, rows += sizeof(type)) {                                  \
+        enum { SIDE = out + 2 };                                                                          \
+        const size_t count = size_min(lanes, channels - c);                                               \
+        type line[SIDE], half[SIDE * SIDE], column[SIDE];                                                 \
         for (size_t i = 0; i < SIDE; i++) {                                                               \
             EACH(j, SIDE) line[j] = load;                                                                 \
-            TRANSFORM_INPUT(type, line, 1, half + SIDE * i, 1);                                           \
+            INPUT_##out(type, line, 1, half + SIDE * i, 1);                                               \
         }                                                                                                 \
-        for (size_t j = 0; j < SIDE; j++)                                                                 \
-            TRANSFORM_INPUT(type, half + j, SIDE, (type *)(rows + j * plane), SIDE * (plane / sizeof(type))); \
+        for (size_t j = 0; j < SIDE; j++) {                                                               \
+            INPUT_##out(type, half + j, SIDE, column, 1);                                                 \
+            EACH(i, SIDE) STORE(type, rows + (i * SIDE + j) * plane, column[i]);                          \
+        }                                                                                                 \
     }
-    if (a->offsets)
-        READ_TILE(ns, SHORT_LANES, ns_load_codes(pixels[i][j] + c))
+    if (kind == OF_CODES)
+        READ_TILE(4, ns, SHORT_LANES, ns_load_codes_over(pixels[i][j] + c, count))
+    else if (kind == OF_WIDE_CODES)
+        READ_TILE(2, ns, SHORT_LANES, ns_load_over(pixels[i][j] + c * sizeof(int16_t), count))
     else
-        READ_TILE(nf, NATIVE_LANES, LOAD(nf, pixels[i][j] + c * sizeof(float)))
+        READ_TILE(4, nf, NATIVE_LANES, nf_load_some((const float *)pixels[i][j] + c, 0, count))
 }
 
-/* From a tile's 36 sums to its 4 rows of 4 outputs, which are `stride` pixels apart. */
-static void write_tile(const vi *sums, const int32_t *offsets, vi *outputs, size_t stride)
+/* From a tile's sums at each point to its rows of outputs, which are `stride` pixels apart. */
+INLINE void write_tile(const vi *sums, vi offsets, vi *outputs, const size_t stride, const winograd_kind kind)
 {
-#define WRITE_TILE(type, result)                                                                          \
+#define WRITE_TILE(out, type, result)                                                                     \
     for (size_t i = 0; i < PARTS; i++) {                                                                  \
-        type half[OUT * SIDE], line[OUT];                                                                 \
-        EACH(x, SIDE) TRANSFORM_OUTPUT(type, (const type *)(sums + x) + i, SIDE * PARTS, half + x, SIDE); \
-        EACH(row, OUT) {                                                                                  \
-            TRANSFORM_OUTPUT(type, half + SIDE * row, 1, line, 1);                                        \
-            EACH(x, OUT) outputs[row * stride + x].part[i] = result;                                      \
+        enum { SIDE = out + 2 };                                                                          \
+        type half[out * SIDE], line[out];                                                                 \
+        EACH(x, SIDE) OUTPUT_##out(type, (const type *)(sums + x) + i, SIDE * PARTS, half + x, SIDE);     \
+        EACH(row, out) {                                                                                  \
+            OUTPUT_##out(type, half + SIDE * row, 1, line, 1);                                            \
+            EACH(x, out) outputs[row * stride + x].part[i] = result;                                      \
         }                                                                                                 \
     }
     const uint32_t ninth = 0x38E38E39;
-    if (offsets) {
-        const vi offset = vi_load(offsets);
-        WRITE_TILE(nu, (nu)((ni)(line[x] * ninth) >> 6) + offset.part[i])
-    } else {
-        WRITE_TILE(nf, (nu)line[x])
-    }
+    if (kind == OF_CODES)
+        WRITE_TILE(4, nu, (nu)((ni)(line[x] * ninth) >> 6) + offsets.part[i])
+    else if (kind == OF_WIDE_CODES)
+        WRITE_TILE(2, nu, (nu)((ni)(line[x] + 4 * offsets.part[i]) >> 2))
+    else
+        WRITE_TILE(4, nf, (nu)line[x])
+}
+
+/* A block of tiles, which is transformed once for all panels. */
+typedef struct {
+    corner first;
+    size_t count;
+    size_t tall; /* the first so many need the last row of points, which only a tile's last row of outputs reads */
+    size_t steps;
+    uint8_t *planes;
+    vi *sums;
+    int32_t *row_terms; /* NULL unless they are paired */
+} tile_block;
+
+INLINE void read_block(const winograd_args *a, const tile_block *b, const winograd_kind kind)
+{
+    corner at = b->first;
+    for (size_t t = 0; t < b->count; t++, at = advanced(&a->input, at, out_of(kind), out_of(kind)))
+        read_tile(a, at, b->planes + t * b->steps * STEP_BYTES, kind);
 }
 
 /* Finishes a block's tiles for one panel, a stretch of neighbours at a time. */
-static void write_block(const winograd_args *a, span tiles, size_t column, const vi *sums)
+INLINE void write_block(const winograd_args *a, const tile_block *b, size_t column, const vi *sums,
+                        const winograd_kind kind)
 {
     enum { STRETCH = 32 };
     const sweep *down = &a->input.y, *across = &a->input.x;
-    vi outputs[OUT * STRETCH];
-    while (tiles.first < tiles.end) {
-        const corner at = corner_of(&a->input, tiles.first);
-        const size_t width = size_min(size_min(STRETCH, (tiles.end - tiles.first) * OUT), across->positions - at.x);
-        for (size_t x = 0; x < width; x += OUT, tiles.first++, sums += POINTS + 1)
-            write_tile(sums, a->offsets ? a->offsets + column : NULL, outputs + x, STRETCH);
-        for (size_t y = 0; y < OUT && at.y + y < down->positions; y++)
+    const size_t out = out_of(kind);
+    const vi offsets = kind == OF_FLOATS ? (vi){{{0}}} : vi_load(a->offsets + column);
+    vi outputs[4 * STRETCH];
+    corner at = b->first;
+    for (size_t left = b->count; left;) {
+        const size_t width = size_min(size_min(STRETCH, left * out), across->positions - at.x);
+        for (size_t x = 0; x < width; x += out, left--, sums += a->tile_sums)
+            write_tile(sums, offsets, outputs + x, STRETCH, kind);
+        for (size_t y = 0; y < out && at.y + y < down->positions; y++)
             run_stage(&a->finish, (block){(at.image * down->positions + at.y + y) * across->positions + at.x, width,
                                           column, size_min(LANES, a->outputs - column), outputs + y * STRETCH, NULL});
+        at = advanced(&a->input, at, width, out);
     }
+}
+
+/* Calls one of those two with its kind as a constant. */
+#define BY_KIND(function, ...)                                                                            \
+    (a->kind == OF_CODES        ? function(__VA_ARGS__, OF_CODES)                                         \
+     : a->kind == OF_WIDE_CODES ? function(__VA_ARGS__, OF_WIDE_CODES)                                    \
+                                : function(__VA_ARGS__, OF_FLOATS))
+
+INLINE matrix plane_of(const winograd_args *a, const tile_block *b, size_t point)
+{
+    return (matrix){b->planes + point * a->plane_bytes, b->steps * STEP_BYTES};
+}
+
+static void transform_block(const winograd_args *a, const tile_block *b)
+{
+    BY_KIND(read_block, a, b);
+    for (size_t point = 0; b->row_terms && point < points_of(a->kind); point++)
+        a->paired->pair_rows(plane_of(a, b, point), &(row_pairing){.rows = b->count, .steps = b->steps,
+                                                                   .terms = b->row_terms + point * b->count});
+}
+
+/* One product at each point, for a panel and perhaps its twin. */
+static void compute_panels(const winograd_args *a, const tile_block *b, size_t index, size_t count)
+{
+    const size_t points = points_of(a->kind), side = out_of(a->kind) + 2, panel_bytes = b->steps * PANEL_STEP_BYTES;
+    const size_t panel_sums = b->count * a->tile_sums;
+    multiplier *const plain = a->kind == OF_FLOATS ? KERNEL(multiply_floats) : KERNEL(multiply_int16);
+    multiplier *const multiply = b->row_terms ? a->paired->multiply : plain;
+    panel p = {.steps = b->steps, .pace = prefetch_pace(b->count), .twin = (count - 1) * panel_bytes,
+               .twin_sums = panel_sums * sizeof(vi)};
+    for (size_t point = 0, place = index * points; point < points; point++, place += count) {
+        p.weights = a->weights + place * panel_bytes;
+        p.ahead = (uintptr_t)p.weights + count * panel_bytes;
+        if (b->row_terms)
+            p.row_terms = b->row_terms + point * b->count, p.offsets = a->paired->offsets + place * LANES;
+        multiply(b->sums + point, a->tile_sums * sizeof(vi), plane_of(a, b, point),
+                 point < points - side ? b->count : b->tall, &p);
+    }
+    for (size_t k = 0; k < count; k++)
+        BY_KIND(write_block, a, b, (index + k) * LANES, b->sums + k * panel_sums);
 }
 
 void KERNEL(winograd)(const winograd_args *a, const worker *self)
 {
-    const size_t tiles = a->input.images * ceil_div(a->input.y.positions, OUT) * ceil_div(a->input.x.positions, OUT);
-    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(a->outputs, LANES));
-    /* The odd strides spread the points over the sets of the cache. */
-    const size_t steps = a->offsets ? a->channels / 2 : a->channels, point_bytes = steps * PANEL_STEP_BYTES;
-    const size_t row_bytes = steps * STEP_BYTES, plane_bytes = round_up(a->block_tiles * row_bytes, 128) + 64;
-    const size_t panel_sums = a->block_tiles * (POINTS + 1);
-    multiplier *const multiply = a->offsets ? KERNEL(multiply_int16) : KERNEL(multiply_floats);
-    uint8_t *const planes = self->scratch;
-    vi *const sums = (vi *)(planes + POINTS * plane_bytes);
-    for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;) {
-        const size_t left = mine.rows.end - first;
-        const size_t count = left <= a->block_tiles ? left
-            : size_min(a->block_tiles, round_up(even_piece(left, a->block_tiles), INT16_ROWS));
-        for (size_t t = 0; t < count; t++)
-            read_tile(a, corner_of(&a->input, first + t), planes + t * row_bytes, plane_bytes);
-        /* Only a tile's fourth row needs the last row of points, and the map's last tiles may have none. */
-        const size_t low = a->input.y.positions % OUT ? tiles - ceil_div(a->input.x.positions, OUT) : tiles;
-        const size_t tall = size_min(count, size_max(low, first) - first);
-        for (size_t index = mine.panels.first, taken; index < mine.panels.end; index += taken) {
-            taken = size_min(TILE_PANELS, mine.panels.end - index);
-            panel p = {
-                .weights = a->weights + index * POINTS * point_bytes, .steps = steps, .pace = prefetch_pace(count)};
-            if (taken > 1)
-                p.twin = POINTS * point_bytes, p.twin_sums = panel_sums * sizeof(vi);
-            for (size_t point = 0; point < POINTS; point++, p.weights += point_bytes) {
-                p.ahead = (uintptr_t)p.weights + point_bytes;
-                multiply(sums + point, (POINTS + 1) * sizeof(vi), (matrix){planes + point * plane_bytes, row_bytes},
-                         point < POINTS - SIDE ? count : tall, &p);
-            }
-            for (size_t k = 0; k < taken; k++)
-                write_block(a, (span){first, first + count}, (index + k) * LANES, sums + k * panel_sums);
-        }
-        first += count;
+    const feature_map *in = &a->input;
+    const size_t out = out_of(a->kind), across = ceil_div(in->x.positions, out), panels = ceil_div(a->outputs, LANES);
+    const size_t tiles = in->images * ceil_div(in->y.positions, out) * across;
+    const size_t tall_tiles = in->y.positions % out ? tiles - across : tiles;
+    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(panels, TILE_PANELS));
+    tile_block b = {.steps = a->kind == OF_FLOATS ? a->channels : a->channels / 2,
+                    .planes = self->scratch + a->planes_at, .sums = (vi *)(void *)(self->scratch + a->sums_at),
+                    .row_terms = is_paired(a->paired) ? (int32_t *)(void *)(self->scratch + a->row_terms_at) : NULL};
+    for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;
+         first += b.count) {
+        b.first = corner_of(in, first, out);
+        b.count = size_min(a->block_tiles, next_rows(mine.rows.end - first, a->block_tiles));
+        b.tall = size_min(b.count, size_max(tall_tiles, first) - first);
+        transform_block(a, &b);
+        for (size_t index = mine.panels.first * TILE_PANELS; index < mine.panels.end * TILE_PANELS; index += TILE_PANELS)
+            compute_panels(a, &b, index, size_min(TILE_PANELS, panels - index));
     }
 }

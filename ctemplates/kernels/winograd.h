@@ -3,25 +3,39 @@
  * For codes it gives the bits of the direct sum. Transformed inputs (at most 255 * 100) and weights (at most
  * 128 * 144) fit 16 bits. Their products are summed modulo 2^32 and give 576 times the true sum. 576 is 64 * 9, and
  * 9 has an inverse modulo 2^32, so a sum under 2^25 in size comes back exactly. Codegen checks that from the weights.
+ *
+ * 16-bit codes have no room for those transforms, and take F(2x2, 3x3): four ninths of the products. Its inputs grow
+ * 4 times, its weights 9 times, and it gives 4 times the true sum.
  */
 #ifndef OCTAVO_WINOGRAD_H
 #define OCTAVO_WINOGRAD_H
 
 #include "kernels/gemm.h"
-#include "kernels/packing.h"
+
+typedef enum { OF_CODES, OF_WIDE_CODES, OF_FLOATS } winograd_kind;
 
 typedef struct {
+    winograd_kind kind;
     feature_map input;
-    size_t channels, outputs; /* the channels are a multiple of 16 */
+    size_t channels, outputs; /* the channels are a multiple of 8 */
     size_t block_tiles;       /* the tiles that are transformed, and stay in cache, at once */
-    const uint8_t *weights;   /* for each panel, a panel of pairs or of floats at each of 36 points */
+    const uint8_t *weights;   /* for each of a tile's panels together, those panels at each point */
     const int32_t *offsets;   /* NULL for floats */
+    const pairing *paired;    /* or NULL */
+    size_t plane_bytes;       /* from one point's transformed inputs to the next's */
+    size_t tile_sums;         /* vectors, from one tile's sums to the next's */
+    size_t planes_at, sums_at, row_terms_at; /* in scratch */
     stage finish;
 } winograd_args;
 void KERNEL(winograd)(const winograd_args *, const worker *);
 
-typedef repacking winograd_int16_args, winograd_floats_args;
-void KERNEL(winograd_int16)(const repacking *, const worker *);  /* from int8 panels */
-void KERNEL(winograd_floats)(const repacking *, const worker *); /* from float panels */
+/* Transforms panels of int8, int16 or floats, when the model is loaded. */
+typedef struct {
+    winograd_kind kind;
+    const void *source;
+    void *target;
+    size_t panels, depth;
+} winograd_weights_args;
+void KERNEL(winograd_weights)(const winograd_weights_args *, const worker *);
 
 #endif

@@ -1,4 +1,4 @@
-/* x86 with AVX2, FMA and F16C. Every target header defines the names that this one does, but for those of sparse.c. */
+/* x86 with AVX2, FMA and F16C. Every target header defines the names that this one does. */
 #define NATIVE_BYTES 32
 #include "simd/types.h"
 
@@ -44,18 +44,15 @@ INLINE vb vf_to_codes(vf x)
     return (vb)_mm_shuffle_epi32(bytes, 0xD8);
 }
 
-/* For sparse.c, which only the targets with a `sparse_cycles` use. */
-INLINE uint32_t nb_nonzero_bits(nb x) { return ~(uint32_t)_mm256_movemask_epi8((__m256i)(x == 0)); }
-/* Two registers of int16 as one of int8, in the order in which add_two_channels takes them apart. */
-INLINE nb nb_narrow(nu low, nu high) { return (nb)_mm256_packs_epi16((__m256i)low, (__m256i)high); }
-
-/* Each int16 of sums[0] and sums[1] gains one code times a weight of `first`, and the other times one of `second`. */
-INLINE void add_two_channels(nu *sums, nu codes, nb first, nb second)
+#define CODE_BATCH 2 /* optional */
+INLINE void vf_store_code_batch(uint8_t *p, size_t stride, const vf *x)
 {
-    PIN(first);
-    const __m256i a = (__m256i)first, b = (__m256i)second;
-    ADD_IN_PLACE("vpaddw", sums[0], _mm256_maddubs_epi16((__m256i)codes, _mm256_unpacklo_epi8(a, b)));
-    ADD_IN_PLACE("vpaddw", sums[1], _mm256_maddubs_epi16((__m256i)codes, _mm256_unpackhi_epi8(a, b)));
+    const __m256i first = _mm256_packs_epi32(_mm256_cvtps_epi32(x[0].part[0]), _mm256_cvtps_epi32(x[0].part[1]));
+    const __m256i second = _mm256_packs_epi32(_mm256_cvtps_epi32(x[1].part[0]), _mm256_cvtps_epi32(x[1].part[1]));
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7); /* packing works within halves */
+    const __m256i codes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), order);
+    STORE(vb, p, (vb)_mm256_castsi256_si128(codes));
+    STORE(vb, p + stride, (vb)_mm256_extracti128_si256(codes, 1));
 }
 
 #ifndef OCTAVO_OWN_PRODUCTS /* as avx_vnni.h has */

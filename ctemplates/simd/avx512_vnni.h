@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-enum { CODE_ROWS = 12, INT16_ROWS = 12, FLOAT_ROWS = 12 };
+enum { CODE_ROWS = 8, INT16_ROWS = 8, FLOAT_ROWS = 8 };
 
 #define PIN(v) __asm__("" : "+v"(v))
 
@@ -18,11 +18,81 @@ INLINE nf nf_round(nf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_
 INLINE nb nb_max(nb a, nb b) { return (nb)_mm512_max_epu8((__m512i)a, (__m512i)b); }
 
 INLINE ni ni_load_codes(const uint8_t *p) { return (ni)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p)); }
-INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)p)); }
+INLINE ns ns_load_codes(const uint8_t *p) { return (ns)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)p)); }
+
+/* Masks make the first `count` elements as quick to reach as all. The others read as zero. */
+#define OCTAVO_MASKED_ACCESS
+INLINE uint64_t first_bits(size_t count) { return count < 64 ? ((uint64_t)1 << count) - 1 : UINT64_MAX; }
+INLINE nb nb_load_some(const void *p, size_t count) { return (nb)_mm512_maskz_loadu_epi8(first_bits(count), p); }
+INLINE ns ns_load_over(const void *p, size_t count) { return (ns)_mm512_maskz_loadu_epi16(first_bits(count), p); }
+
+INLINE ns ns_load_codes_over(const uint8_t *p, size_t count)
+{
+    return (ns)_mm512_cvtepu8_epi16(_mm256_maskz_loadu_epi8(first_bits(count), p));
+}
+
+INLINE nf nf_load_some(const float *p, size_t first, size_t count)
+{
+    if (count >= first + LANES)
+        return LOAD(nf, p + first);
+    return _mm512_maskz_loadu_ps(first_bits(count - first), p + first);
+}
+
+INLINE ni ni_load_some_codes(const uint8_t *p, size_t first, size_t count)
+{
+    if (count >= first + LANES)
+        return ni_load_codes(p + first);
+    return (ni)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bits(count - first), p + first));
+}
+
+INLINE void nf_store_some(float *p, nf x, size_t first, size_t count)
+{
+    if (count >= first + LANES)
+        STORE(nf, p + first, x);
+    else
+        _mm512_mask_storeu_ps(p + first, first_bits(count - first), x);
+}
+
+INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
+{
+    if (count == LANES)
+        STORE(vb, p, x);
+    else
+        _mm_mask_storeu_epi8(p, first_bits(count), (__m128i)x);
+}
+
+/* For kernels/paired.c. Lane i gets lane i + 1; and the sum of all lanes. */
+INLINE nu nu_next_lanes(nu x) { return (nu)_mm512_alignr_epi32((__m512i)x, (__m512i)x, 1); }
+
+INLINE uint32_t nu_sum(nu x)
+{
+    x += (nu)_mm512_alignr_epi32((__m512i)x, (__m512i)x, 8);
+    x += (nu)_mm512_alignr_epi32((__m512i)x, (__m512i)x, 4);
+    x += (nu)_mm512_alignr_epi32((__m512i)x, (__m512i)x, 2);
+    return (x + nu_next_lanes(x))[0];
+}
 
 #define nf_to_halves(x) ((nh)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT))
 
-INLINE vb vf_to_codes(vf x) { return (vb)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(nf_max(x.part[0], nf_splat(0)))); }
+#define CODES_SATURATE
+INLINE vb vf_to_codes(vf x) { return (vb)_mm512_cvtusepi32_epi8(_mm512_cvtps_epi32(nf_max(x.part[0], nf_splat(0)))); }
+
+#define CODE_BATCH 4
+INLINE void vf_store_code_batch(uint8_t *p, size_t stride, const vf *x)
+{
+    const __m512i first = _mm512_packs_epi32(_mm512_cvtps_epi32(x[0].part[0]), _mm512_cvtps_epi32(x[1].part[0]));
+    const __m512i second = _mm512_packs_epi32(_mm512_cvtps_epi32(x[2].part[0]), _mm512_cvtps_epi32(x[3].part[0]));
+    const nu order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}; /* packing works within quarters */
+    const __m512i codes = _mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(first, second));
+    if (__builtin_constant_p(stride) && stride == sizeof(vb)) {
+        STORE(nb, p, (nb)codes);
+        return;
+    }
+    STORE(vb, p, (vb)_mm512_extracti32x4_epi32(codes, 0));
+    STORE(vb, p + stride, (vb)_mm512_extracti32x4_epi32(codes, 1));
+    STORE(vb, p + 2 * stride, (vb)_mm512_extracti32x4_epi32(codes, 2));
+    STORE(vb, p + 3 * stride, (vb)_mm512_extracti32x4_epi32(codes, 3));
+}
 
 INLINE nu int16_add(nu sum, nu x, nu w)
 {

@@ -49,6 +49,18 @@ INLINE unsigned cpu_features(void)
     return features | CPU_AVX2;
 }
 
+/* Whether vector additions have pipes that products leave idle at 512 bits. AMD's cores do, and Intel's do not.
+ * -DOCTAVO_PAIRED=0 or 1 overrides the answer, which changes only the speed. */
+INLINE int cpu_has_idle_adders(void)
+{
+#ifdef OCTAVO_PAIRED
+    return OCTAVO_PAIRED;
+#else
+    unsigned leaves, b, c, d;
+    return __get_cpuid(0, &leaves, &b, &c, &d) && b == signature_AMD_ebx;
+#endif
+}
+
 typedef uint32_t float_mode;
 enum { STANDARD_FLOATS = 0x1F80, FLOAT_CONTROL = 0xFFC0 }; /* the rest of MXCSR is flags */
 #define READ_FLOAT_MODE(mode) __asm__ volatile("stmxcsr %0" : "=m"(mode))

@@ -7,18 +7,19 @@
 #define OCTAVO_TYPES_H
 
 #include "kernels/step.h"
+#include "layout.h"
 
-enum { LANES = 16, NATIVE_LANES = NATIVE_BYTES / 4, PARTS = LANES / NATIVE_LANES };
+enum { LANES = PANEL_COLUMNS, NATIVE_LANES = NATIVE_BYTES / 4, PARTS = LANES / NATIVE_LANES };
 /* Where a panel is one register, a tile takes two, so that each broadcast of an input serves two multiplies. */
 enum { TILE_PANELS = PARTS == 1 ? 2 : 1 };
-enum { SHORT_LANES = NATIVE_BYTES < 32 ? NATIVE_BYTES / 2 : LANES };
+enum { SHORT_LANES = NATIVE_BYTES / 2 };
 
 typedef float nf __attribute__((vector_size(NATIVE_BYTES)));
 typedef int32_t ni __attribute__((vector_size(NATIVE_BYTES)));
 typedef uint32_t nu __attribute__((vector_size(NATIVE_BYTES))); /* for sums that may wrap */
 typedef uint8_t nb __attribute__((vector_size(NATIVE_BYTES)));
 typedef uint16_t nh __attribute__((vector_size(NATIVE_BYTES / 2))); /* float16, as bits */
-typedef int16_t ns __attribute__((vector_size(2 * SHORT_LANES)));
+typedef int16_t ns __attribute__((vector_size(NATIVE_BYTES)));
 
 typedef struct { nf part[PARTS]; } vf;
 typedef struct { nu part[PARTS]; } vi;
@@ -36,9 +37,9 @@ typedef uint8_t vb __attribute__((vector_size(LANES)));
 #define RETURN_PARTS(type, ...) type result; FOR_PARTS(result.part[i] = (__VA_ARGS__)) return result
 
 /* Unaligned access to any vector or number. */
-#define UNALIGNED(type) struct __attribute__((packed, may_alias)) { type value; }
-#define LOAD(type, address) (((const UNALIGNED(type) *)(const void *)(address))->value)
-#define STORE(type, address, v) (((UNALIGNED(type) *)(void *)(address))->value = (v))
+#define PACKED(type) struct __attribute__((packed, may_alias)) { type value; }
+#define LOAD(type, address) (((const PACKED(type) *)(const void *)(address))->value)
+#define STORE(type, address, v) (((PACKED(type) *)(void *)(address))->value = (v))
 
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" /* it also warns of a loop that it has removed */

@@ -96,6 +96,7 @@ INLINE void copy_few(void *to, const void *from, size_t count, const size_t limi
 }
 
 /* The `_some` forms touch only the first `count` (1..16) elements; the other lanes read as zero. */
+#ifndef OCTAVO_MASKED_ACCESS
 INLINE nf nf_load_some(const float *p, size_t first, size_t count)
 {
     if (count >= first + NATIVE_LANES)
@@ -131,6 +132,36 @@ INLINE void nf_store_some(float *p, nf x, size_t first, size_t count)
     }
 }
 
+INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
+{
+    if (count == LANES) {
+        STORE(vb, p, x);
+    } else {
+        const vb codes = x;
+        copy_few(p, &codes, count, sizeof codes);
+    }
+}
+
+/* A register of int16, or of codes as int16, of which `count` are there: a multiple of 8. */
+INLINE ns ns_load_over(const void *p, size_t count)
+{
+    ns some = {0};
+    if (SHORT_LANES == 8 || count >= SHORT_LANES)
+        return LOAD(ns, p);
+    copy_bytes(&some, p, 8 * sizeof(int16_t));
+    return some;
+}
+
+INLINE ns ns_load_codes_over(const uint8_t *p, size_t count)
+{
+    uint8_t some[SHORT_LANES] = {0};
+    if (SHORT_LANES == 8 || count >= SHORT_LANES)
+        return ns_load_codes(p);
+    copy_bytes(some, p, 8);
+    return ns_load_codes(some);
+}
+#endif
+
 INLINE vf vf_load_some(const float *p, size_t count) { RETURN_PARTS(vf, nf_load_some(p, i * NATIVE_LANES, count)); }
 
 INLINE vf vf_load_some_codes(const uint8_t *p, size_t count)
@@ -143,15 +174,31 @@ INLINE void vf_store_some(float *p, vf x, size_t count)
     FOR_PARTS(nf_store_some(p, x.part[i], i * NATIVE_LANES, count))
 }
 
-INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
+INLINE vf vf_load_some_wide_codes(const int16_t *p, size_t count)
 {
-    if (count == LANES) {
-        STORE(vb, p, x);
-    } else {
-        const vb codes = x;
-        copy_few(p, &codes, count, sizeof codes);
-    }
+    typedef int16_t halves __attribute__((vector_size(NATIVE_BYTES / 2)));
+    int16_t some[LANES] = {0};
+    if (count < LANES)
+        copy_few(some, p, count * sizeof *p, sizeof some);
+    const int16_t *const codes = count < LANES ? some : p;
+    RETURN_PARTS(vf, nf_from_ints(__builtin_convertvector(LOAD(halves, codes + i * NATIVE_LANES), ni)));
 }
+
+/* No lane is above 32767; negative ones and NaN give 0. Adding 2^23 rounds, and leaves the code in the low bits. */
+INLINE void vf_store_some_wide_codes(int16_t *p, vf x, size_t count)
+{
+    int16_t some[LANES], *const codes = count < LANES ? some : p;
+    FOR_PARTS(const nf rounded = nf_max(x.part[i], nf_splat(0)) + nf_splat(0x1p23f);
+              STORE(nh, codes + i * NATIVE_LANES, __builtin_convertvector((nu)rounded, nh)))
+    if (count < LANES)
+        copy_few(p, some, count * sizeof *p, sizeof some);
+}
+
+/* Stores CODE_BATCH vectors as codes, `stride` bytes apart. A target may narrow them in fewer steps together. */
+#ifndef CODE_BATCH
+#define CODE_BATCH 1
+INLINE void vf_store_code_batch(uint8_t *p, size_t stride, const vf *x) { (void)stride, STORE(vb, p, vf_to_codes(*x)); }
+#endif
 
 /* Lane i gets lane i ^ distance, which is a constant power of two. */
 INLINE vf vf_partners(vf x, int distance)

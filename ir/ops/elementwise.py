@@ -10,7 +10,7 @@ from ir.intervals import Interval, at_corners
 from ir.ops import formula, primitives
 from ir.ops.base import Op, require_float
 from ir.ops.map_bounds import function_bounds
-from ir.tensors import BOOL, CODE, DOUBLE, FLOAT, Array, TensorType, broadcast
+from ir.tensors import BOOL, CODE, DOUBLE, FLOAT, WIDE_CODE, Array, TensorType, broadcast
 
 SLOPE_TABLE = 2048  # the points at which the slope of a costly function is worked out
 
@@ -134,17 +134,21 @@ class Cast(Op):
 
 @dataclass(frozen=True)
 class Quantize(Op):
-    """(x, gain, zero): the uint8 code nearest to fma(x, gain, zero), ties to even. NaN gives 0."""
+    """(x, gain, zero): the code nearest to fma(x, gain, zero), ties to even. NaN gives 0."""
 
-    top: int = 255  # the greatest code; a lower one lets 16-bit sums hold larger weights
+    top: int = 255  # the greatest code; a lower one leaves room for larger weights, and a higher one needs int16
+
+    @property
+    def dtype(self) -> np.dtype:
+        return CODE if self.top <= 255 else WIDE_CODE
 
     def infer(self, x: TensorType, gain: TensorType, zero: TensorType) -> TensorType:
-        require(0 < self.top <= 255, f"the greatest code cannot be {self.top}")
+        require(0 < self.top < 2**15, f"the greatest code cannot be {self.top}")
         require_float(x, gain, zero)
-        return TensorType(CODE, broadcast(x.shape, gain.shape, zero.shape))
+        return TensorType(self.dtype, broadcast(x.shape, gain.shape, zero.shape))
 
     def evaluate(self, x: Array, gain: Array, zero: Array) -> Array:
-        return np.rint(np.fmin(np.fmax(formula.evaluate("Fma", x, gain, zero), 0), self.top)).astype(CODE)
+        return np.rint(np.fmin(np.fmax(formula.evaluate("Fma", x, gain, zero), 0), self.top)).astype(self.dtype)
 
     def bounds(self, types: Sequence[TensorType], /, *operands: Interval) -> Interval:
         return Interval(0, self.top)
@@ -152,10 +156,10 @@ class Quantize(Op):
 
 @dataclass(frozen=True)
 class Dequantize(Op):
-    """(codes, scale, zero): (codes - zero) * scale. The codes are uint8, or float32 if they have been averaged."""
+    """(codes, scale, zero): (codes - zero) * scale. The codes are float32 if they have been averaged."""
 
     def infer(self, codes: TensorType, scale: TensorType, zero: TensorType) -> TensorType:
-        require(codes.dtype in (CODE, FLOAT), f"codes must be uint8 or float32, not {codes.dtype}")
+        require(codes.dtype in (CODE, WIDE_CODE, FLOAT), f"codes must be uint8, int16 or float32, not {codes.dtype}")
         require_float(scale, zero)
         return TensorType(FLOAT, broadcast(codes.shape, scale.shape, zero.shape))
 

@@ -10,7 +10,7 @@ from ir.errors import require
 from ir.intervals import Interval, at_corners, hull
 from ir.ops.base import Op, numbers, require_float
 from ir.ops.primitives import fma
-from ir.tensors import CODE, FLOAT, Array, TensorType
+from ir.tensors import CODE, FLOAT, WIDE_CODE, Array, TensorType
 
 
 @dataclass(frozen=True)
@@ -129,9 +129,10 @@ class Conv(Convolution):
 
 @dataclass(frozen=True)
 class QConv(Convolution):
-    """(x, int8 weights, scale, bias, zero): fma(sum((x - zero) * weights), scale, bias), as float32.
+    """(x, integer weights, scale, bias, zero): fma(sum((x - zero) * weights), scale, bias), as float32.
 
     With uint8 x, the sum is exact in int32; `zero` has a code for each input channel, which is also the padding.
+    int16 x takes int16 weights, in a layer that is not depthwise; the others take int8.
     With float32 x only the weights are quantized, and `zero` is not used. All but x are constants.
     """
 
@@ -140,8 +141,12 @@ class QConv(Convolution):
     def infer(
         self, x: TensorType, weights: TensorType, scale: TensorType, bias: TensorType, zero: TensorType
     ) -> TensorType:
-        require(x.dtype in (CODE, FLOAT) and weights.dtype == np.int8, f"it cannot multiply {x} by {weights}")
-        require(zero == TensorType(CODE, [x.channels]), f"it needs {x.channels} uint8 zero points, not {zero}")
+        if x.dtype == WIDE_CODE:
+            fits, codes = weights.dtype == np.int16 and not self.is_depthwise(weights), WIDE_CODE
+        else:
+            fits, codes = weights.dtype == np.int8 and x.dtype in (CODE, FLOAT), CODE
+        require(fits, f"it cannot multiply {x} by {weights}")
+        require(zero == TensorType(codes, [x.channels]), f"it needs {x.channels} {codes} zero points, not {zero}")
         return self.result(x, weights, scale, bias)
 
     def evaluate(self, x: Array, weights: Array, scale: Array, bias: Array, zero: Array) -> Array:

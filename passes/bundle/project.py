@@ -3,6 +3,7 @@
 from passes.bundle.compiler import FLAGS, UNALIGNED_SPILLS, Compiler, zig_spelling
 from passes.bundle.interface import Interface
 from passes.bundle.sources import Sources
+from passes.codegen.layout import layout_header
 from passes.codegen.program import TEMPLATES, Program
 from passes.codegen.targets import Target
 
@@ -49,7 +50,8 @@ def _add_program(sources: Sources, program: Program, target: Target, prefix: str
     flags = (f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
     variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants) if text}
     kernels = {f"kernels/{path.name}": path for path in program.kernels}
-    for name, text in {"formulas.h": program.formulas, f"{tag}/schedule.c": program.schedule, **variants}.items():
+    headers = {"formulas.h": program.formulas, "layout.h": layout_header()}
+    for name, text in {**headers, f"{tag}/schedule.c": program.schedule, **variants}.items():
         sources.add(name, text)
     for path in program.kernels:
         for file in (path, path.with_suffix(".h")):

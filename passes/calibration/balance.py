@@ -20,7 +20,7 @@ from ir.formats import INT8_WEIGHTS, UINT8_CODES
 from passes.calibration.layers import by_channel, filters
 from passes.calibration.profile import Profile
 from passes.calibration.statistics import TensorStatistics
-from passes.codegen.costs import Layer
+from passes.codegen.convolution import Layer, gains_by_runs
 
 HEADROOMS = (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 6)  # factors on each channel's range, about a third of a bit apart
 EVENNESS = (0, *np.geomspace(0.5, 4, 7))  # how far scales move towards those that suit the weights
@@ -88,7 +88,7 @@ class HarmModel:
 def _reader(graph: Graph, node: Node, profile: Profile, narrow_sums: bool) -> Reader:
     weights, costs = filters(graph, node), Layer.of(graph, node)
     groups, _, depth = weights.shape
-    is_narrow = narrow_sums and costs.int8_cycles(TYPICAL_RUN) < costs.int8_cycles(0)
+    is_narrow = narrow_sums and gains_by_runs(costs, TYPICAL_RUN)
     weight_scale = NARROW_WEIGHT_SCALE if is_narrow else WIDE_WEIGHT_SCALE
     sensitivity = profile.sensitivities[node.output].outputs.reshape(groups, 1, -1)
     unit = sensitivity.max()  # so that the product can be in float32

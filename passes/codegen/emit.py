@@ -9,7 +9,7 @@ from passes.codegen.formulas import float_literal
 from passes.codegen.step import Address, Call, Code, Step, Table, Value
 
 STAGE_UNITS = 2
-VARIANT_HEADERS = ("formulas.h", "kernels/depthwise_row.h", "kernels/integers.h", "kernels/stage.h")
+VARIANT_HEADERS = ("formulas.h", "kernels/depthwise_rows.h", "kernels/integers.h", "kernels/stage.h")
 
 
 def addresses(value: Value) -> Iterator[Address]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ir import Graph, Node
 from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, QConv, Softmax
-from ir.tensors import BOOL, CODE, FLOAT
+from ir.tensors import BOOL, CODE, FLOAT, WIDE_CODE
 
 HEADS = (Convolution, MatMul, Normalize, Softmax)  # their kernels end in a stage
 LONGEST_STAGE = 40  # nodes; longer loops gain nothing, and compile slowly
@@ -44,7 +44,7 @@ def is_vector(graph: Graph, node: Node) -> bool:
     """Whether a node is computed in float lanes. Stages of other elementwise nodes work on integers, one by one."""
     dtypes = [graph.types[name].dtype for name in (*node.inputs, node.output)]
     if isinstance(node.op, Cast):
-        return dtypes in ([CODE, FLOAT], [BOOL, FLOAT], [FLOAT, BOOL], [FLOAT, np.float16])
+        return dtypes in ([CODE, FLOAT], [WIDE_CODE, FLOAT], [BOOL, FLOAT], [FLOAT, BOOL], [FLOAT, np.float16])
     return FLOAT in dtypes
 
 
@@ -84,7 +84,7 @@ def _accepts(graph: Graph, group: Group, node: Node) -> bool:
     if graph.types[head.output].shape != graph.types[node.output].shape or len(group.nodes) >= LONGEST_STAGE:
         return False
     # Codes that are stored anyway are widened where they are next needed, not stored a second time as floats.
-    widens = isinstance(node.op, Dequantize | Cast) and graph.types[node.inputs[0]].dtype == CODE
+    widens = isinstance(node.op, Dequantize | Cast) and graph.types[node.inputs[0]].dtype in (CODE, WIDE_CODE)
     return is_vector(graph, head) == is_vector(graph, node) and not (widens and not graph.only_consumer(node.inputs[0]))
 
 

@@ -6,7 +6,7 @@ from ir import Builder, Node, Rule
 from ir.dims import ceil_div, highest, maximum
 from ir.ops import Concat, Convolution, QConv, Reduce
 from ir.tensors import FLOAT
-from passes.codegen.costs import PANEL
+from passes.codegen.layout import PANEL
 
 WORTHWHILE = 0.4  # of the steps; shifted weights are no longer narrow, and the epilogue becomes a step of its own
 LEAST_POOLED, MOST_STRIPES = 128, 32

@@ -9,8 +9,8 @@ import numpy as np
 
 from ir import Array
 from ir.dims import ceil_div
+from passes.codegen.layout import STEP
 
-STEP = 4
 LONGEST_RUN = 32
 
 
@@ -23,6 +23,15 @@ def lanes(depth: int, run: int) -> Array:
     """For each weight of a filter, the number of the lane that sums it."""
     index = np.arange(depth)
     return index // (STEP * run) * 2 + index % STEP // 2
+
+
+def largest_sums(filters: Array, zero_points: Array | float, top: int) -> Array:
+    """For [..., depth]: the greatest size of each Σ (code - zero point) * weight, with codes in 0..top."""
+    below = np.broadcast_to(np.asarray(zero_points, np.float64), filters.shape)
+    positive, negative = np.maximum(filters, 0), np.minimum(filters, 0)
+    upward = np.vecdot(positive, top - below) - np.vecdot(negative, below)
+    downward = np.vecdot(positive, below) - np.vecdot(negative, top - below)
+    return np.maximum(upward, downward)
 
 
 def longest_safe_run(filters: Array, top: int = 255) -> int:

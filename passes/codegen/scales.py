@@ -11,7 +11,7 @@ import numpy as np
 from ir import Array, Builder, Graph, Node, rewrite
 from ir.ops import QConv, Quantize, Transpose
 from ir.tensors import CODE, FLOAT
-from passes.codegen.costs import PANEL
+from passes.codegen.layout import PANEL
 
 
 def fold_scales(graph: Graph) -> Graph:

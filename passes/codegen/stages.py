@@ -8,9 +8,9 @@ from ir import Array, Dim, Node, Shape, TensorType
 from ir.dims import highest, product
 from ir.ops import ELEMENTWISE, Cast, Dequantize, Map, Quantize
 from ir.ops.primitives import fma
-from ir.tensors import BOOL, CODE, FLOAT
-from passes.codegen.costs import PANEL
+from ir.tensors import BOOL, CODE, FLOAT, WIDE_CODE
 from passes.codegen.fusion import Group, is_vector
+from passes.codegen.layout import PANEL
 from passes.codegen.loops import Access, Loop, Rows, c_type
 from passes.codegen.step import Address, Step, Table, Value, lowering
 from passes.codegen.views import Place
@@ -62,7 +62,8 @@ class Stage:
             else:
                 self._operand(self.step.type(name), self.step.at(name), self._stride(name), self.value(name))
                 self._offer_overwrite(name)
-        return [self.step.variant("stage_loop", self.loop.definition()), Table("operand", self.operands)]
+        loop = self.step.variant("stage_loop", self.loop.definition())
+        return {"loop": loop, "operands": Table("operand", self.operands)}
 
     def _offer_overwrite(self, result: str) -> None:
         """Each element is read before its result is written, so a result may take the place of an operand like it."""
@@ -86,12 +87,13 @@ class Stage:
         along = [axis for axis in range(self.split) if varies[axis]]
         if stride is None:
             stride = product(self.shape[self.split :]) * self.fold if by_column else 1
-        fields: list[Value] = [address, stride, 0, 0]
+        fields: dict[str, Value] = {"data": address, "stride": stride}
         if len(along) == sum(dim != 1 for dim in self.shape[: self.split]) and (along or stored):
             rows = Rows.ALL
         elif along:
             rows = Rows.SOME
-            fields[2:] = product(self.shape[along[-1] + 1 : self.split]), product(self.shape[axis] for axis in along)
+            fields["repeat"] = product(self.shape[along[-1] + 1 : self.split])
+            fields["rows"] = product(self.shape[axis] for axis in along)
         else:
             rows = Rows.ONE
         self.loop.accesses.append(Access(len(self.operands), kind.dtype, rows, by_column, stored))
@@ -105,6 +107,8 @@ class Stage:
         dtype = self.step.type(node.inputs[0]).dtype
         if dtype == CODE and node.inputs[0] in self.nodes:  # not yet rounded: that is left to the store
             first = f"vf_Round(vf_Min(vf_Max({first}, vf_splat(0)), vf_splat(255)))"
+        if dtype == WIDE_CODE and node.inputs[0] in self.nodes:
+            first = f"vf_Round(vf_Max({first}, vf_splat(0)))"
         if isinstance(node.op, Dequantize):
             return f"vf_Mul(vf_Sub({first}, {others[1]}), {others[0]})"
         if isinstance(node.op, Cast):
@@ -130,7 +134,7 @@ class Stage:
             scaled = f"vf_Fma({scaled}, {self.value(gain)}, {self.value(zero)})"
         if np.any(low > 0.5):
             scaled = f"vf_Max({self.constant(low)}, {scaled})"
-        if not np.all(high > 254.5):
+        if op.dtype == WIDE_CODE or not np.all(high > 254.5):
             return f"vf_Min({self.constant(high)}, {scaled})"
         is_modest = bounds[x].magnitude * bounds[gain].magnitude + bounds[zero].magnitude < 2**30
         return f"vf_cap_modest({scaled})" if is_modest else f"vf_Min(vf_splat(255), {scaled})"

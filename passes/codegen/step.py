@@ -87,6 +87,7 @@ class Step:
     prepared_bytes: int = 0
     scratch_bytes: int = 0
     _stored: dict[str, Address] = field(default_factory=dict)
+    _prepared: dict[str, Address] = field(default_factory=dict)
 
     @cached_property
     def bounds(self) -> dict[str, Interval]:
@@ -132,6 +133,15 @@ class Step:
         """Make `self->scratch` hold at least this many bytes."""
         self.scratch_bytes = max(self.scratch_bytes, aligned(highest(size)))
 
+    def scratch(self, **sizes: Dim) -> dict[str, int]:
+        """Lay out named regions of so many bytes in `self->scratch`. Returns where each starts, for the kernel."""
+        starts, end = {}, 0
+        for name, size in sizes.items():
+            starts[name] = end
+            end += aligned(highest(size))
+        self.reserve_scratch(end)
+        return starts
+
     def size_slot(self, symbol: Symbol) -> Address:
         """The int64 that a kernel sets to define a symbol that is not an input's."""
         return Address("sizes", offset=8 * self.graph.symbols.index(symbol))
@@ -172,6 +182,12 @@ class Step:
         self.prepared_bytes += aligned(size)
         self.preparation.append(Call(kernel, {**arguments, "target": target}, True, StepInfo(self.group.names, kernel)))
         return target
+
+    def prepare_once(self, kernel: str, size: int, *, file: str | Path | None = None) -> Address:
+        """The same, for a kernel with no arguments, whose result all steps share."""
+        if kernel not in self._prepared:
+            self._prepared[kernel] = self.prepare(kernel, size, file=file)
+        return self._prepared[kernel]
 
 
 Lowering: TypeAlias = Callable[[Step, Node, Any], None]

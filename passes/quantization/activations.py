@@ -34,6 +34,13 @@ class Static:
         old, new = self.codes.top, codes.top
         return Static(codes, self.scales * old / new, np.rint(self.zero_points * new / old))
 
+    def with_headroom(self, factor: float, limits: Range) -> "Static":
+        """For ranges so many times as wide, but not beyond the values that the tensor can have."""
+        low, high = ((code - self.zero_points) * self.scales for code in (self.codes.bottom, self.codes.top))
+        low = np.minimum(low, np.maximum(factor * low, limits.low))
+        high = np.maximum(high, np.minimum(factor * high, limits.high))
+        return Static.of(Range(low, high), len(self.scales), self.codes)
+
     def of_channels(self, channels: slice) -> "Static":
         return Static(self.codes, self.scales[channels], self.zero_points[channels])
 

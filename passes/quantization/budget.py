@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from ir import Graph, UserError
-from passes.codegen.costs import Layer
+from passes.codegen.convolution import Layer
 from passes.config.settings import Validation
 from passes.evaluation.testbed import Testbed
 from passes.quantization import timing

@@ -1,43 +1,46 @@
 """The ways in which each layer could be computed, each with its time and its harm to the outputs.
 
 The layers that read one tensor share its codes, so they form a *group*, and are planned together. A group's options
-are listed in `Group.options`: one for each format of the tensor, the variants of those, and one that leaves it in
-float. To add a format, add a function to `VARIANTS`, its cycles to `timing`, and its nodes to `scales` and `weights`.
+are listed in `Group.options`: for each way to scale the tensor, one in 8 bits, some with fewer codes and some in 16
+bits; and one that leaves it in float. A new format takes a method here, and its nodes in `scales` and `weights`.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ir import Array, Graph, Node
+from ir import Array, Graph, Node, Range
 from ir.dims import ceil_div, highest
-from ir.formats import INT8_WEIGHTS, UINT8_CODES, WeightFormat
+from ir.formats import INT8_WEIGHTS, INT16_CODES, INT16_WEIGHTS, LARGEST_SUM, UINT8_CODES, CodeFormat, WeightFormat
 from ir.ops import Conv
+from ir.tensors import CODE
 from passes.calibration import Profile, TensorStatistics
 from passes.calibration.attention import roundable_attentions
 from passes.calibration.balance import TYPICAL_RUN, HarmModel
 from passes.calibration.carry import ANYTHING, carry
 from passes.calibration.layers import filters, is_depthwise, is_shared, layers, matching, readers
 from passes.calibration.ranges import calibrated, code_format
-from passes.codegen.costs import Layer
-from passes.codegen.runs import STEP, lane_limit
+from passes.codegen.convolution import Layer, winograd
+from passes.codegen.layout import STEP
 from passes.config.settings import Quantization
 from passes.quantization import timing
 from passes.quantization.activations import ActivationFormat, PerRow, Static
-from passes.quantization.noise import weight_noise
+from passes.quantization.noise import WeightNoise
 from passes.quantization.plan import Choice, Option
 from passes.quantization.policy import Policy
 
 RUNS = (1, 2, 4, 8, 16)  # these divide a piece of the Hessian, so no run spans two blocks
 MORE_RUNS = (6, 12)  # for filters that are rounded in one block
 USUAL_RUN = 8  # at which skipping zeros is compared with the dense kernel
-LOWER_TOPS = (181, 127)  # half a bit less, and a whole one
+LOWER_TOPS = (181, 127)  # half a bit less, and a whole one: that leaves room for finer narrow weights, and to pair
 EXACT = 1e-3  # noise, in squared scales, of values that lie on their codes; rounding would give 1/12
 # A layer that does less harm always has 8-bit weights and inputs. That is 30 dB, and 45 where float costs little.
 HARMFUL, HARMFUL_DEPTHWISE = 1e-3, 3e-5
+HARMFUL_FOR_16_BITS = 5e-4  # 33 dB, since they cost half as much as float
+WIDE_HEADROOM = 2  # on a 16-bit range: at this fineness, clipping would do more harm than a bit less
 SLIGHT = 1e-5  # harm from fixed scales that a scale for each row could never repay: 50 dB
 TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not worth rounding its input for
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
@@ -58,7 +61,7 @@ class Problem:
         self.runs = {name: run for key, run in self.settings.runs.items() for name in matching(key, original, "runs")}
         self.costs = {node.output: Layer.of(graph, node) for node in layers(graph)}
         typical = INT8_WEIGHTS.with_run(TYPICAL_RUN)
-        self.layer_cycles = sum(timing.integer_cycles(costs, typical) for costs in self.costs.values())
+        self.layer_cycles = sum(timing.integer_cycles(costs, UINT8_CODES, typical) for costs in self.costs.values())
 
     def groups(self) -> list["Group"]:
         """A depthwise layer computes in float, so it is a group by itself."""
@@ -111,33 +114,74 @@ class Group:
         return self.profile.tensors[self.source]
 
     def options(self) -> list[Option]:
-        options = [self.option(inputs, self._int8_weights) for inputs in self._input_formats()]
+        options: list[Option] = []
+        for inputs in self._input_formats():
+            options += self._options_from(inputs)
         if options and self.is_imposed:
             return options
-        if self.problem.is_automatic:
-            options += [variant for option in options for vary in VARIANTS for variant in vary(self, option)]
         # A layer may read the float tensor even where others read its codes.
-        wide = {node.output: self._wide(node, options) for node in self.free}
-        options = [_offering(option, wide) for option in options]
-        if all(wide.values()):
-            options.append(Option(None, 0, self.forced | wide))
+        in_float = {node.output: self._from_floats(node, options) for node in self.free}
+        options = [_offering(option, in_float) for option in options]
+        if all(in_float.values()):
+            options.append(Option(None, 0, self.forced | in_float))
         return options
 
-    def option(self, inputs: ActivationFormat, weights: Callable[[Node, Layer], Sequence[WeightFormat]]) -> Option:
-        """With the tensor in this format, and a choice for each format that `weights` lists for a layer."""
-        input_noise, density = inputs.noise(self.seen), round(inputs.density(self.seen), 2)
+    def _options_from(self, inputs: ActivationFormat) -> list[Option]:
+        """In 8 bits, and then in other codes with the same scales, if the user has fixed nothing."""
+        hessians = self.profile.hessians
+        noises = {node: WeightNoise(self.graph, node, hessians[node.output], inputs.scales) for node in self.free}
+        plain = self._option(inputs, noises)
+        has_set_run = any(node.name in self.problem.runs for node in self.free)
+        if self.is_imposed or has_set_run or not self.problem.is_automatic:
+            return [plain]
+        options = [plain]
+        if not _is_exact(inputs, plain.choices[self.free[0].output][0].input_noise):
+            options += [self._option(inputs.with_codes(UINT8_CODES.up_to(top)), noises) for top in LOWER_TOPS]
+        return options + [self._wide_option(inputs, top, noises, plain) for top in self._wide_tops()]
+
+    def _option(self, inputs: ActivationFormat, noises: dict[Node, WeightNoise]) -> Option:
+        """With the tensor in this format, and a choice for each format of a layer's weights that suits it."""
+        codes, input_noise, density = inputs.codes, inputs.noise(self.seen), round(inputs.density(self.seen), 2)
         choices = dict(self.forced)
         for node in self.free:
             costs = self._costs_from(node, inputs, density)
-            formats = weights(node, costs)
-            noises = weight_noise(self.graph, node, self.profile.hessians[node.output], inputs.scales, formats)
             rescaling = timing.rescaling_cycles(costs, inputs)
+            formats = self._int8_weights(node, costs, codes) if codes.dtype == CODE else _int16_weights(costs, codes)
             choices[node.output] = []
-            for each, noise in zip(formats, noises):
-                cycles = timing.integer_cycles(costs, each) + rescaling
-                choice = Choice(node.name, self.source, cycles, inputs, each, costs.density, input_noise, noise)
+            for weights in formats:
+                cycles = timing.integer_cycles(costs, codes, weights) + rescaling
+                noise = noises[node].of(weights, codes)
+                choice = Choice(node.name, self.source, cycles, inputs, weights, costs.density, input_noise, noise)
                 choices[node.output].append(self.with_harm(node, choice))
         return Option(inputs, timing.rounding_cycles(self.kind, inputs), choices)
+
+    def _wide_tops(self) -> list[int]:
+        """Codes and weights share the bits of a sum: top * Σ(positive weights) <= its bound. A filter's peak W is
+        about 10 times that Σ over the depth. Both are equally fine when top = 2 W, before the codes' headroom:
+
+            top = WIDE_HEADROOM * √(20 * bound / depth)
+        """
+        costs = [self.problem.costs[node.output] for node in self.free]
+        limits = [(INT16_CODES.top, LARGEST_SUM)]
+        if any(winograd.has_its_shape(each) for each in costs):
+            limits.append((winograd.WIDE_TOP, winograd.WIDE_SUM))
+        depth = max(1, *(each.depth for each in costs))
+        tops = {min(most, int(WIDE_HEADROOM * math.sqrt(20 * bound / depth))) for most, bound in limits}
+        return sorted(top for top in tops if top > UINT8_CODES.top)
+
+    def _wide_option(
+        self, inputs: ActivationFormat, top: int, noises: dict[Node, WeightNoise], plain: Option
+    ) -> Option:
+        """In 16 bits, which is allowed where 8 do real harm to one of the layers."""
+        inputs = inputs.with_codes(INT16_CODES.up_to(top))
+        if isinstance(inputs, Static):
+            inputs = inputs.with_headroom(WIDE_HEADROOM, Range(*self.problem.limits[self.source]))
+        option = self._option(inputs, noises)
+        harm = max(plain.choices[node.output][0].harm for node in self.free)
+        gated = {}
+        for node in self.free:
+            gated[node.output] = [only_against(harm, each, HARMFUL_FOR_16_BITS) for each in option.choices[node.output]]
+        return replace(option, choices=self.forced | gated)
 
     def with_harm(self, node: Node, choice: Choice) -> Choice:
         return replace(choice, harm=choice.harm_under(self.profile.sensitivities[node.output]))
@@ -194,74 +238,60 @@ class Group:
         dense = self.problem.costs[node.output]
         if isinstance(inputs, PerRow):  # it reads whole patches
             dense = replace(dense, op=Conv(groups=dense.op.groups))
+        if density == 1 or inputs.codes.dtype != CODE:
+            return dense
         sparse, usual = replace(dense, density=density), INT8_WEIGHTS.with_run(USUAL_RUN)
-        gains = timing.sparse_cycles(sparse, usual) < WORTH_SKIPPING * timing.integer_cycles(dense, usual)
-        return sparse if gains else dense
+        with_zeros, without = (timing.integer_cycles(each, inputs.codes, usual) for each in (dense, sparse))
+        return sparse if without < WORTH_SKIPPING * with_zeros else dense
 
-    def _int8_weights(self, node: Node, costs: Layer) -> list[WeightFormat]:
+    def _int8_weights(self, node: Node, costs: Layer, codes: CodeFormat) -> list[WeightFormat]:
         """The first is the finest."""
         settings, plain = self.problem.settings, self._plain_weights(node)
         if settings.weights == "auto" and node.name in self.problem.runs:
             return [plain.with_run(self.problem.runs[node.name])]
-        if settings.weights == "auto" and settings.narrow_sums:
-            return _useful_runs(plain, costs, self.profile.hessians[node.output].blocks.count == 1)
-        return [plain]
+        if settings.weights != "auto" or not settings.narrow_sums:
+            return [plain]
+        limits, paired = [plain], plain.pairable(codes)
+        cycles = partial(timing.integer_cycles, costs, codes)
+        if codes.top in LOWER_TOPS and cycles(paired) < cycles(plain):
+            limits.append(paired)
+        is_one_block = self.profile.hessians[node.output].blocks.count == 1
+        return [each for limit in limits for each in _useful_runs(limit, codes, costs, is_one_block)]
 
     def _plain_weights(self, node: Node) -> WeightFormat:
         depth = self.problem.costs[node.output].depth
         return INT8_WEIGHTS.clamped(self.problem.settings.weight_clamp).summable(depth, UINT8_CODES)
 
-    def _wide(self, node: Node, options: list[Option]) -> list[Choice]:
+    def _from_floats(self, node: Node, options: list[Option]) -> list[Choice]:
         """The choices that leave the input in float, where they are allowed."""
-        harms = [choice.harm for option in options for choice in option.choices[node.output]]
+        in_8_bits = (option for option in options if option.format and option.format.codes.dtype == CODE)
+        harms = [choice.harm for option in in_8_bits for choice in option.choices[node.output]]
         may_widen = self.problem.is_automatic and not (harms and node.name in self.problem.runs)
         if harms and not may_widen:
             return []
         costs, weights = self.problem.costs[node.output], self._plain_weights(node)
+        threshold = HARMFUL_DEPTHWISE if costs.depthwise else HARMFUL
         ones = np.ones(highest(self.kind.channels))
-        [noise] = weight_noise(self.graph, node, self.profile.hessians[node.output], ones, [weights])
-        weights_only = replace(self._in_float(node), weights=weights, output_noise=noise)
-        weights_only = self.with_harm(node, weights_only)
+        noise = WeightNoise(self.graph, node, self.profile.hessians[node.output], ones).of(weights, UINT8_CODES)
+        cycles = timing.float_cycles(costs, has_int8_weights=True)
+        weights_only = self.with_harm(node, Choice(node.name, self.source, cycles, weights=weights, output_noise=noise))
         is_trifle = costs.rows == 1 and weights_only.cycles < TRIFLE * self.problem.layer_cycles
         if harms and not is_trifle:
-            weights_only = only_against(min(harms), weights_only, costs)
+            weights_only = only_against(min(harms), weights_only, threshold)
         if not may_widen:
             return [weights_only]
-        return [weights_only, only_against(min([weights_only.harm, *harms]), self._in_float(node), costs)]
+        return [weights_only, only_against(min([weights_only.harm, *harms]), self._in_float(node), threshold)]
 
     def _in_float(self, node: Node, reason: str = "") -> Choice:
         return Choice(node.name, self.source, timing.float_cycles(self.problem.costs[node.output]), reason=reason)
 
 
-def with_fewer_codes(group: Group, option: Option) -> Iterator[Option]:
-    """A 16-bit sum bounds the product of codes and weights. Where weights do most of the harm, they get more."""
-    choices = {node: option.choices[node.output] for node in group.free}
-    has_runs = any(len(own) > 1 for own in choices.values())
-    if not option.format or not has_runs or _is_exact(option.format, choices[group.free[0]][0].input_noise):
-        return
-    for top in LOWER_TOPS:
-        inputs = option.format.with_codes(UINT8_CODES.up_to(top))
-        input_noise, varied = inputs.noise(group.seen), dict(option.choices)
-        gain = (lane_limit(UINT8_CODES.top) / lane_limit(top)) ** 2  # in the variance of a narrow weight's error
-        for node, own in choices.items():
-            varied[node.output] = []
-            for choice in own:
-                noise = np.maximum(gain * choice.output_noise, own[0].output_noise)  # none is finer than plain int8
-                finer = replace(choice, inputs=inputs, input_noise=input_noise, output_noise=noise)
-                varied[node.output].append(group.with_harm(node, finer))
-        yield Option(inputs, option.cycles + timing.clamping_cycles(group.kind), varied)
-
-
-# Each makes further options from one with 8-bit codes. They apply only where the user has fixed nothing.
-VARIANTS: list[Callable[[Group, Option], Iterator[Option]]] = [with_fewer_codes]
-
-
-def only_against(harm: float, wide: Choice, costs: Layer) -> Choice:
+def only_against(harm: float, wide: Choice, threshold: float) -> Choice:
     """A wide choice, to be allowed only if the narrower ones, which do this harm at best, do real harm.
 
-    What counts as real falls as `time_per_db` rises.
+    That is the threshold at the default `time_per_db`, and falls as that rises.
     """
-    harm, threshold = max(harm, 1e-30), HARMFUL_DEPTHWISE if costs.depthwise else HARMFUL
+    harm = max(harm, 1e-30)
     reason = f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB"
     return replace(wide, reason=reason, least_time_per_db=Quantization().time_per_db * threshold / harm)
 
@@ -275,7 +305,13 @@ def _is_exact(inputs: ActivationFormat, noise: Array | float) -> bool:
     return isinstance(inputs, Static) and bool(np.all(noise < EXACT * inputs.scales**2))
 
 
-def _useful_runs(plain: WeightFormat, costs: Layer, is_one_block: bool) -> list[WeightFormat]:
+def _int16_weights(costs: Layer, codes: CodeFormat) -> list[WeightFormat]:
+    if winograd.has_its_shape(costs) and codes.top <= winograd.WIDE_TOP:
+        return [INT16_WEIGHTS, replace(INT16_WEIGHTS, limit=winograd.WIDE_LIMIT, largest_sum=winograd.WIDE_SUM)]
+    return [INT16_WEIGHTS]
+
+
+def _useful_runs(plain: WeightFormat, codes: CodeFormat, costs: Layer, is_one_block: bool) -> list[WeightFormat]:
     """Each is quicker than the one before."""
     runs: Sequence[int] = RUNS
     if is_one_block:  # runs of equal length are the shortest that need so few widenings
@@ -283,6 +319,6 @@ def _useful_runs(plain: WeightFormat, costs: Layer, is_one_block: bool) -> list[
         runs = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS + MORE_RUNS})
     useful = [plain]
     for narrow in map(plain.with_run, runs):
-        if timing.integer_cycles(costs, narrow) < timing.integer_cycles(costs, useful[-1]):
+        if timing.integer_cycles(costs, codes, narrow) < timing.integer_cycles(costs, codes, useful[-1]):
             useful.append(narrow)
     return useful

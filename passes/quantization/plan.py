@@ -91,4 +91,6 @@ class Plan:
 
 
 def _wording(choice: Choice) -> str:
+    if choice.inputs:
+        return "computed in 16 bits"
     return "input kept in float" if choice.weights else "kept in float"

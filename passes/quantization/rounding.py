@@ -11,7 +11,8 @@ from ir.dims import ceil_div
 from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
 from passes.calibration.hessian import Hessian
 from passes.calibration.methods import admm_scale
-from passes.codegen.runs import STEP, lane_limit
+from passes.codegen.layout import STEP
+from passes.codegen.runs import lane_limit, largest_sums
 
 SHRINKS = np.linspace(1, 0.76, 7, dtype=np.float32)  # scales to try, below what the heaviest run needs
 SPARE = 1.5  # in a lane before rounding, which can add a little
@@ -22,7 +23,9 @@ ADMM_START, ADMM_ROUNDS = 1.25, 1000  # as in MNN
 TINY = 1e-30
 
 
-def choose_scales(filters: Array, weights: WeightFormat, codes: CodeFormat) -> tuple[Array, Array]:
+def choose_scales(
+    filters: Array, weights: WeightFormat, codes: CodeFormat, zero_points: Array | float = 0
+) -> tuple[Array, Array]:
     """For [..., depth]: each filter's scale, and the variance of the error that its weights will have.
 
     Trimming the few lanes that overflow costs less than a coarser scale for all. A lane has about `run` weights of
@@ -31,6 +34,9 @@ def choose_scales(filters: Array, weights: WeightFormat, codes: CodeFormat) -> t
         scale² / 12 + Σ_lanes excess² / (run * depth)
     """
     finest = np.maximum(np.maximum(filters.max(-1), -filters.min(-1)) / weights.limit, TINY)
+    if weights.largest_sum:  # rounding may add about 1 to the size of each weight
+        room = max(weights.largest_sum - filters.shape[-1] * codes.top, weights.largest_sum / 2)
+        finest = np.maximum(finest, largest_sums(filters, zero_points, codes.top) / room, dtype=np.float32)
     if not weights.run:
         return finest, np.square(finest, dtype=np.float64) / 12
     depth, room = filters.shape[-1], lane_limit(codes.top) - SPARE
@@ -56,13 +62,29 @@ def round_to_nearest(filters: Array, weights: WeightFormat, fit_scales: bool) ->
 
 
 def round_filters(
-    filters: Array, input_scales: Array, hessian: Hessian, weights: WeightFormat, codes: CodeFormat
+    filters: Array,
+    input_scales: Array,
+    hessian: Hessian,
+    weights: WeightFormat,
+    codes: CodeFormat,
+    zero_points: Array | float = 0,
 ) -> tuple[Array, Array]:
     """The integers and the scales of [groups, outputs, depth], into which the inputs' scales have been folded."""
+    finest = choose_scales(filters, weights, codes, zero_points)[0]
+    integers, scales = _round_with_feedback(filters, finest, input_scales, hessian, weights, codes)
+    if weights.largest_sum:  # should feedback ever add more, rounding towards zero is always safe
+        unsafe = largest_sums(integers, zero_points, codes.top) > weights.largest_sum
+        integers[unsafe] = np.trunc(filters[unsafe] / scales[unsafe, None])
+    return integers, scales
+
+
+def _round_with_feedback(
+    filters: Array, finest: Array, input_scales: Array, hessian: Hessian, weights: WeightFormat, codes: CodeFormat
+) -> tuple[Array, Array]:
     groups, outputs, depth = filters.shape
     tries = min(max(1, LUCKY_DEPTH // depth), MOST_TRIES)
     stretches = np.geomspace(1, MOST_STRETCH, tries, dtype=np.float32)[:, None]
-    scales = choose_scales(filters, weights, codes)[0][:, None] * stretches
+    scales = finest[:, None] * stretches
     exact = (filters[:, None] / scales[..., None]).reshape(groups, tries * outputs, depth)
     block_scales = hessian.blocks.split(input_scales[:, None], 1)
     feedback = hessian.feedback * block_scales.mT / block_scales  # of the codes, in place of the values

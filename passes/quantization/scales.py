@@ -11,9 +11,8 @@ import numpy as np
 
 from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.dims import highest
-from ir.formats import UINT8_CODES
 from ir.ops.windows import Pool
-from ir.tensors import FLOAT
+from ir.tensors import CODE, FLOAT
 from passes.calibration.layers import is_shared
 from passes.quantization.activations import PerRow, Static
 from passes.quantization.plan import Plan
@@ -37,9 +36,10 @@ class _Inserter:
         """The nodes that read a tensor's codes in place of its float values."""
         plan, nodes = self._plan, self._graph.consumers(tensor)
         choices = {node.output: plan.choices[node.output] for node in nodes if node.output in plan.choices}
-        needs_float = any(each.reason for each in choices.values()) or any(x.name in plan.skipped for x in nodes)
-        if isinstance(self._formats[tensor], Static) and is_shared(self._graph, tensor) and not needs_float:
-            return {node.output for node in nodes}
+        form, stays_float = self._formats[tensor], any(each.reason and not each.inputs for each in choices.values())
+        needs_float = stays_float or any(node.name in plan.skipped for node in nodes)
+        if isinstance(form, Static) and is_shared(self._graph, tensor) and not needs_float:
+            return {node.output for node in nodes if form.codes.dtype == CODE or not isinstance(node.op, Pool)}
         return {name for name, choice in choices.items() if choice.inputs}
 
     def rule(self, builder: Builder, node: Node) -> str | None:
@@ -100,6 +100,8 @@ def _commutes(builder: Builder, node: Node, form: Static) -> bool:
         kinds = [builder.types[name] for name in node.inputs]
         return all(isinstance(kind.channels, int) and kind.max_bytes for kind in kinds)
     if not (op.is_move or isinstance(op, ops.MaxPool)) or node.inputs[0] in builder.constants:
+        return False
+    if isinstance(op, ops.Pad | ops.MaxPool) and form.codes.dtype != CODE:  # ONNX Runtime has neither for int16
         return False
     if not before.rank or before.channels != after.channels or not op.keeps_channels(before, after):
         return False
@@ -173,9 +175,13 @@ class LayerInput:
     offsets: Array
 
     @classmethod
-    def of(cls, graph: Graph, x: str) -> "LayerInput":
+    def of(cls, graph: Graph, x: str, dtype: np.dtype) -> "LayerInput":
+        """Codes of another type than the layer's are read as the floats that they stand for."""
+        found = _read_static(graph, x) or _read_per_row(graph, x)
+        if found and graph.types[found.tensor].dtype == dtype:
+            return found
         ones = np.ones(highest(graph.types[x].channels), FLOAT)
-        return _read_static(graph, x) or _read_per_row(graph, x) or cls(x, 0 * ones, None, ones, 0 * ones)
+        return cls(x, 0 * ones, None, ones, 0 * ones)
 
 
 def _read_static(graph: Graph, x: str) -> LayerInput | None:
@@ -209,7 +215,7 @@ def _dequantizer(graph: Graph, x: str) -> Node | None:
     if not node or node.kind != "Dequantize":
         return None
     codes = graph.types[node.inputs[0]]
-    return node if codes.dtype == UINT8_CODES.dtype and codes.shape == graph.types[x].shape else None
+    return node if codes.dtype != FLOAT and codes.shape == graph.types[x].shape else None
 
 
 def _per_channel(graph: Graph, constant: str, x: str) -> Array | None:

@@ -2,15 +2,21 @@
 the references."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from ir import Graph, Node, TensorType
-from ir.dims import highest
-from ir.formats import WeightFormat
-from passes.codegen.costs import PANEL, Layer
-from passes.codegen.targets import REFERENCE, Target
+from ir.dims import typical
+from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
+from passes.codegen import convolution
+from passes.codegen.convolution import Layer
+from passes.codegen.layout import PANEL
+from passes.codegen.targets import TARGETS, Target
 from passes.quantization.activations import ActivationFormat, PerRow, Static
 
-REFERENCE_CPUS = [(REFERENCE, 1.0)]  # each with the weight of its cycles
+# Each with the weight of its cycles. A model takes about a third as many with dot products, so a percent of the time
+# counts alike on both, and their sum is about the cycles of an AVX2 core.
+REFERENCE_CPUS = [(TARGETS["avx2"], 0.5), (TARGETS["avx512-vnni"], 1.5)]
 
 # The rest are rough figures for an AVX2 core.
 CALL_CYCLES = 100_000  # what a caller spends anyway, beside which savings in a tiny model are worth nothing
@@ -25,18 +31,14 @@ def on_references(cycles: Callable[[Target], float]) -> float:
     return sum(weight * cycles(cpu) for cpu, weight in REFERENCE_CPUS)
 
 
-def float_cycles(layer: Layer) -> float:
-    """From a float input, whatever the weights."""
-    return on_references(layer.float_cycles)
+def float_cycles(layer: Layer, has_int8_weights: bool = False) -> float:
+    """From a float input."""
+    return on_references(partial(convolution.cycles, replace(layer, has_int8_weights=has_int8_weights)))
 
 
-def integer_cycles(layer: Layer, weights: WeightFormat) -> float:
-    """From codes, with the best kernel for such weights."""
-    return on_references(lambda cpu: layer.int8_cycles(weights.run, cpu))
-
-
-def sparse_cycles(layer: Layer, weights: WeightFormat) -> float:
-    return on_references(lambda cpu: layer.sparse_cycles(weights.run, cpu))
+def integer_cycles(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> float:
+    """From codes, with each CPU's best kernel for such weights."""
+    return on_references(partial(convolution.cycles, layer.reading(codes.dtype, codes.top, weights.limit, weights.run)))
 
 
 def rescaling_cycles(layer: Layer, inputs: ActivationFormat) -> float:
@@ -45,15 +47,14 @@ def rescaling_cycles(layer: Layer, inputs: ActivationFormat) -> float:
 
 
 def rounding_cycles(kind: TensorType, inputs: ActivationFormat) -> float:
-    rows, channels = highest(kind.rows), highest(kind.channels)
+    rows, channels = typical(kind.rows), typical(kind.channels)
+    element = ELEMENT_CYCLES * inputs.codes.dtype.itemsize
+    if inputs.codes.top != UINT8_CODES.top:
+        element += CLAMP_CYCLES
     if isinstance(inputs, Static):
-        return rows * channels * ELEMENT_CYCLES
+        return rows * channels * element
     copies = 0 if inputs.taps == 1 else inputs.taps * max(channels, PANEL) * PATCH_CYCLES
-    return rows * (channels * (PEAK_CYCLES + ELEMENT_CYCLES) + ROW_CYCLES + copies)
-
-
-def clamping_cycles(kind: TensorType) -> float:
-    return highest(kind.size) * CLAMP_CYCLES
+    return rows * (channels * (PEAK_CYCLES + element) + ROW_CYCLES + copies)
 
 
 def node_cycles(graph: Graph, node: Node) -> float:
@@ -61,5 +62,5 @@ def node_cycles(graph: Graph, node: Node) -> float:
     if node.kind == "Reshape":
         return 0
     result = graph.types[node.output]
-    macs = highest(node.op.macs(result, *graph.input_types(node)))
-    return macs / FLOAT_MACS_A_CYCLE + highest(result.size) * ELEMENT_CYCLES
+    macs = typical(node.op.macs(result, *graph.input_types(node)))
+    return macs / FLOAT_MACS_A_CYCLE + typical(result.size) * ELEMENT_CYCLES

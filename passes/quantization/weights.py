@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ir import Array, Builder, Graph, Node, ops, rewrite
-from ir.tensors import FLOAT
+from ir.tensors import CODE, FLOAT
 from passes.calibration import Profile
 from passes.calibration.layers import by_weight, filters, layers
 from passes.quantization.plan import Choice, Plan
@@ -37,8 +37,11 @@ class WeightRounder:
         choices, method = plan.choices, plan.policy.config.quantization.weights
         nodes = [node for node in layers(graph) if node.output in choices and choices[node.output].weights]
         inputs = {node.output: self._input_of(graph, node, choices[node.output]) for node in nodes}
+        nodes = [node for node in nodes if _can_multiply(graph, inputs[node.output], choices[node.output])]
         work = in_parallel(lambda x: self._rounded(graph, x, inputs[x.output], choices[x.output], method), nodes)
-        rounded = dict(zip(inputs, progress(work, "rounding weights", len(nodes)), strict=True))
+        rounded = dict(
+            zip([node.output for node in nodes], progress(work, "rounding weights", len(nodes)), strict=True)
+        )
 
         def rule(builder: Builder, node: Node) -> str | None:
             if (name := node.output) in rounded:
@@ -50,7 +53,7 @@ class WeightRounder:
         return rewrite(graph, rule)
 
     def _input_of(self, graph: Graph, node: Node, choice: Choice) -> LayerInput:
-        found = LayerInput.of(graph, node.inputs[0])
+        found = LayerInput.of(graph, node.inputs[0], choice.codes.dtype)
         if choice.inputs and graph.types[found.tensor].dtype == FLOAT and found.tensor not in graph.constants:
             self._log.warning("The layer %r runs in float: a pass has come between it and its codes.", node.name)
         return found
@@ -75,7 +78,8 @@ class WeightRounder:
         folded = weights * input_scales[:, None]
         if method == "auto":
             hessian = self._hessians[node.output]
-            integers, scales = round_filters(folded, input_scales, hessian, choice.weights, choice.codes)
+            zero_points = by_weight(x.zero_points, graph, node)[:, None]
+            integers, scales = round_filters(folded, input_scales, hessian, choice.weights, choice.codes, zero_points)
             usual = hessian.mean
         else:
             integers, scales = round_to_nearest(folded, choice.weights, fit_scales=method == "admm")
@@ -86,6 +90,11 @@ class WeightRounder:
         return RoundedLayer(
             np.ascontiguousarray(integers).reshape(shape), scales.ravel() * unit, (exact - found).ravel()
         )
+
+
+def _can_multiply(graph: Graph, x: LayerInput, choice: Choice) -> bool:
+    """int16 weights need their codes."""
+    return choice.codes.dtype == CODE or graph.types[x.tensor].dtype != FLOAT
 
 
 def _emit_layer(builder: Builder, node: Node, choice: Choice, x: LayerInput, rounded: RoundedLayer) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from ir import Array, Graph, Node, Range, model_name
 from ir.dims import highest
 from ir.ops import QAttention, QConv
-from ir.tensors import CODE
+from ir.tensors import CODE, WIDE_CODE
 from passes.codegen.program import StepInfo
 from passes.context import Context
 from passes.quantization.activations import PerRow
@@ -85,6 +85,8 @@ def _precision(graph: Graph, node: Node) -> str:
         return f"int{node.op.score_bits} scores, int{node.op.value_bits} values"
     if not isinstance(node.op, QConv):
         return "float32"
+    if graph.types[node.inputs[0]].dtype == WIDE_CODE:
+        return "int16"
     return "int8" if graph.types[node.inputs[0]].dtype == CODE else "int8 weights"
 
 

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 import passes.bundle
-from ir import TensorType
+from ir import TensorType, interpret
 from ir.dims import symbol
 from ir.ops import Concat, Conv, MaxPool, QConv, Quantize, Reduce
 from passes.bundle import load_graph
 from passes.codegen import lower
 from passes.codegen.legalize import legalize
 from passes.codegen.runs import lane_limit, lanes, longest_safe_run
-from passes.codegen.targets import REFERENCE
-from tests.support.layers import convolve, int8_weights
+from passes.codegen.targets import TARGETS
+from tests.machines import Machine
+from tests.support.layers import convolve, int8_weights, pairable
 from tests.support.sweeps import Sweep, extreme, ordinary
 
 FLOAT_SUMS = 1e-5
@@ -35,8 +36,8 @@ def picture(sweep, channels, dtype="uint8"):
     return sweep.strided_data(dtype, (sweep.pick(1, 1, 2), height, width, channels), values)
 
 
-def kernels_of(sweep):
-    return [step.kernel for step in lower(sweep.finish(sweep.results), REFERENCE).steps]
+def kernels_of(sweep, target="avx2"):
+    return [step.kernel for step in lower(sweep.finish(sweep.results), TARGETS[target]).steps]
 
 
 def dense_sweep(seed):
@@ -52,13 +53,15 @@ def dense_sweep(seed):
     for rows in (*range(14), 97, 300):
         sweep.expect(convolve(sweep, sweep.rng, sweep.data("uint8", (rows, sweep.pick(64, 1030)), extreme), 32, 8))
     sweep.expect(convolve(sweep, sweep.rng, sweep.data("float32", (2, 3, 21)), 19, 0), FLOAT_SUMS)  # int8 weights only
+    for rows in (1, 3, 4):
+        sweep.expect(convolve(sweep, sweep.rng, sweep.data("float32", (rows, 52)), 45, 0), FLOAT_SUMS)
     return sweep
 
 
 def winograd_sweep(seed):
     sweep = Sweep(seed)
     for dtype, run in [("uint8", 0), ("uint8", 0), ("float32", None), ("float32", 0)] * 3:
-        x, pads = picture(sweep, sweep.pick(32, 48, 80), dtype), tuple(sweep.pick(0, 1, 1, 3) for _ in range(4))
+        x, pads = picture(sweep, sweep.pick(32, 40, 48, 80), dtype), tuple(sweep.pick(0, 1, 1, 3) for _ in range(4))
         y = convolve(sweep, sweep.rng, x, sweep.pick(32, 41, 64), run, kernel=(3, 3), pads=pads)
         sweep.expect_strided(y, 0 if dtype == "uint8" else FLOAT_SUMS)
     return sweep
@@ -101,7 +104,7 @@ def depthwise_sweep(seed):
 @pytest.mark.parametrize(
     ("make", "kernels"),
     [
-        (dense_sweep, ["gemm float", "gemm int16", "gemm int8, runs"]),
+        (dense_sweep, ["gemm float", "gemm float, int8 weights", "gemm int16", "gemm int8, runs"]),
         (winograd_sweep, ["winograd int16", "winograd float"]),
         (sparse_sweep, ["sparse"]),
         (depthwise_sweep, ["depthwise", "+ depthwise"]),
@@ -112,6 +115,46 @@ def test_kernels_equal_their_meaning(make, kernels, seed):
     sweep.check()
     used = kernels_of(sweep)
     assert all(any(kernel in each for each in used) for kernel in kernels)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_paired_products_and_16_bit_codes_are_exact_at_their_limits(seed):
+    sweep = Sweep(seed)
+    for top in (127, 181, 4095, 16383):
+        sweep.expect(pairable(sweep, (sweep.size(1, 30), sweep.pick(76, 130, 192)), top, sweep.pick(70, 96)))
+        sweep.expect(pairable(sweep, (sweep.pick(49, 101), sweep.pick(900, 1283)), top, sweep.pick(64, 112)))
+        sweep.expect(pairable(sweep, (1, 9, 11, 2 * 28), top, 2 * 64, groups=2, **window(sweep)))
+        sweep.expect(pairable(sweep, (1, sweep.pick(29, 32), 30, sweep.pick(64, 72)), top, 80, **PADDED))
+    expanded = sweep.map("Relu", pairable(sweep, (1, 14, 14, 96), 127, 112))
+    sweep.expect(convolve(sweep, sweep.rng, expanded, 112, 0, groups=112, **PADDED))
+    sweep.check()
+    paired = {"gemm int8, paired", "gemm int16, paired", "winograd int16, paired", "gemm int8, paired + depthwise 3x3"}
+    assert paired <= set(kernels_of(sweep, "avx512-vnni"))
+
+
+@pytest.mark.parametrize("choice", [0, 1])
+def test_pairing_changes_no_byte(choice):
+    sweep = Sweep()
+    sweep.expect(pairable(sweep, (1, 12, 12, 64), 127, 64, **PADDED))
+    sweep.expect(pairable(sweep, (20, 200), 127, 64))
+    graph, inputs = sweep.finish(sweep.results), next(sweep.samples())
+    model = Machine("avx512-vnni", f"gcc -DOCTAVO_PAIRED={choice}").load(graph)
+    for name, wanted in interpret(graph, inputs).items():
+        np.testing.assert_array_equal(model.run(inputs)[name], wanted)
+
+
+def test_one_weight_or_code_too_large_rules_pairing_out():
+    sweep = Sweep()
+    for top, weight in [(127, 64), (127, -65), (128, 64)]:
+        codes, weights = (
+            sweep.emit(Quantize(top), sweep.data("float32", (9, 256)), 500.0, 0.0),
+            np.ones((64, 1, 1, 256)),
+        )
+        weights[5, 0, 0, 3] = weight
+        sweep.expect(sweep.emit(QConv(), codes, np.int8(weights), np.ones(64), np.zeros(64), np.zeros(256, np.uint8)))
+    sweep.check()
+    used = [kernel for kernel in kernels_of(sweep, "avx512-vnni") if "gemm" in kernel]
+    assert used == ["gemm int8, paired", "gemm int8", "gemm int8"]
 
 
 def test_the_largest_sums_neither_saturate_nor_overflow():

@@ -4,7 +4,8 @@ import numpy as np
 
 from ir import Builder, TensorType
 from ir.dims import symbol
-from ir.ops import Conv, QConv
+from ir.ops import Conv, QConv, Quantize
+from passes.codegen.convolution.winograd import WIDE_LIMIT, WIDE_TOP
 from passes.codegen.runs import lane_limit, lanes
 
 
@@ -17,6 +18,18 @@ def int8_weights(rng, shape, run, top=255):
     member = lane[:, None] == np.arange(lane.max() + 1)
     load = np.maximum(np.maximum(weights, 0) @ member, np.maximum(-weights, 0) @ member)[:, lane]
     return np.clip(np.trunc(weights * lane_limit(top) / load), -127, 127).astype(np.int8).reshape(shape)
+
+
+def pairable(sweep, shape, top, outputs, **window):
+    """A layer whose codes and weights reach the very ends of what paired products allow."""
+    x = sweep.data("float32", shape, lambda rng, _, dims: rng.choice([-1e9, 1e9, 3, top / 2], dims))
+    codes, is_wide = sweep.emit(Quantize(top), x, 1.0, 0.0), top > 255
+    limit = min(2**15 - 1 - top, WIDE_LIMIT if top <= WIDE_TOP else 2**15) if is_wide else (255 - top) // 2
+    dims = (outputs, *window.get("kernel", (1, 1)), shape[-1] // window.get("groups", 1))
+    weights = sweep.rng.choice([-limit, limit, 0, 1, -7], dims, p=[0.1, 0.1, 0.2, 0.3, 0.3])
+    zeros = sweep.rng.integers(0, sweep.pick(0, top) + 1, shape[-1]).astype(sweep.dtype(codes))
+    weights = weights.astype(np.int16 if is_wide else np.int8)
+    return sweep.emit(QConv(**window), codes, weights, np.ones(outputs), np.zeros(outputs), zeros)
 
 
 def convolve(builder, rng, x, outputs, run=None, zero_points=True, density=1, **window):

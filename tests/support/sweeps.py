@@ -9,6 +9,7 @@ from ir import Builder, TensorType, interpret
 from ir.dims import symbol, symbols_in, value_of
 from ir.ops import Concat, Expand
 from passes.codegen import fold_scales
+from tests.support.canary import guarding_scratch
 
 SPECIAL_FLOATS = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 3e38, -3e38, 1e-40])
 
@@ -86,7 +87,8 @@ class Sweep(Builder):
     def check(self, threads=(1, 3)):
         """Every count of threads must also give the same bytes."""
         graph = self.finish(self.results)
-        with mock.patch("passes.codegen.step.PARALLEL_CYCLES", -1):  # so that threads share even these small steps
+        # Threads share even these small steps.
+        with mock.patch("passes.codegen.step.PARALLEL_CYCLES", -1), guarding_scratch():
             first, *others = (passes.bundle.load_graph(graph, threads=count) for count in threads)
         for inputs in self.samples():
             actual = first.run(inputs)

@@ -130,6 +130,9 @@ def cast(writer: Writer, op: Cast, x: str) -> str:
 
 @exporter(Quantize)
 def quantize(writer: Writer, op: Quantize, x: str, gain: str, zero: str) -> str:
+    if op.dtype != CODE:  # ONNX Runtime has no Clip for int16
+        clipped = writer.node("Clip", apply(writer, "Fma", x, gain, zero), ZERO, np.float32(op.top))
+        return writer.node("QuantizeLinear", clipped, ONE, np.int16(0))
     if found := _linear_settings(writer, x, gain, zero):
         codes = writer.node("QuantizeLinear", x, ONE / found[0], found[1], axis=writer.result.rank - 1)
     else:

@@ -35,7 +35,7 @@ def conv(writer: Writer, op: Conv, x: str, weights: str, bias: str) -> str:
 @exporter(QConv)
 def quantized_conv(writer: Writer, op: QConv, x: str, weights: str, scale: str, bias: str, zero: str) -> str:
     """The input's own scale is a part of the weights' scale, so its codes are only centred."""
-    if writer.types[x].dtype == CODE:
+    if writer.types[x].dtype != FLOAT:
         zeros = writer.constants[zero]
         settings = (ONE, zeros[0]) if len(np.unique(zeros)) == 1 else (np.ones(zeros.shape, FLOAT), zero)
         x = writer.node("DequantizeLinear", x, *settings, axis=writer.result.rank - 1)

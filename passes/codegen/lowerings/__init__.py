@@ -1,3 +1,4 @@
 """Each module here registers the lowerings of a family of operators."""
 
-from passes.codegen.lowerings import convolution, indexing, movement, recurrent, reductions, rows
+from passes.codegen import convolution
+from passes.codegen.lowerings import indexing, movement, recurrent, reductions, rows

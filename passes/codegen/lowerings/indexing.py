@@ -18,7 +18,7 @@ from ir.ops import (
     Trim,
 )
 from ir.ops.regions import MOST_POINTS, RoiAlign
-from passes.codegen.costs import PANEL
+from passes.codegen.layout import PANEL
 from passes.codegen.lowerings.movement import copy_whole
 from passes.codegen.lowerings.walks import byte_strides, instantiate, number_type
 from passes.codegen.step import Step, Table, Value, lowering

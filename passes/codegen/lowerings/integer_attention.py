@@ -7,8 +7,8 @@ from ir import Node, TensorType
 from ir.dims import ceil_div, highest, product, typical
 from ir.ops import Attention, QAttention
 from ir.ops.integer_attention import HIDING_GAP, LEAST_PEAK
-from passes.codegen.costs import PANEL
 from passes.codegen.formulas import float_literal
+from passes.codegen.layout import PANEL
 from passes.codegen.lowerings.walks import instantiate
 from passes.codegen.program import aligned
 from passes.codegen.step import Step, lowering

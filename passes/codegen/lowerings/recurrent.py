@@ -5,17 +5,16 @@ from ir.dims import ceil_div, highest
 from ir.ops import Recurrent
 from ir.ops.recurrent import CELLS, Activation
 from passes.codegen.formulas import float_literal
+from passes.codegen.layout import RECURRENT_BAND, RECURRENT_EXTRAS, RECURRENT_PAD, RECURRENT_SLOTS
 from passes.codegen.lowerings.walks import instantiate
 from passes.codegen.step import Code, Step, lowering
-
-PAD, BAND, SLOTS, EXTRAS = 32, 16, 7, 3  # as in recurrent.h and recurrent.c
 
 
 @lowering(Recurrent)
 def recurrent(step: Step, node: Node, op: Recurrent) -> None:
     x, weights, start, lengths, *extra = node.inputs
     _, steps, batch, hidden = step.type(node.output).shape
-    gates, width = CELLS[op.cell].gates, highest(ceil_div(hidden, PAD)) * PAD
+    gates, width = CELLS[op.cell].gates, highest(ceil_div(hidden, RECURRENT_PAD)) * RECURRENT_PAD
     size = 4 * gates * width * highest(hidden)
     layer = {"weights": step.at(weights), "hidden": hidden, "gates": gates}
     if weights in step.graph.constants:
@@ -24,7 +23,7 @@ def recurrent(step: Step, node: Node, op: Recurrent) -> None:
         panels = step.temporary(size)
         step.call("pack_recurrent", file="recurrent", work=size // 8, layer=layer, target=panels)
     clips = (op.clip, op.clip, 0)  # an lstm's third activation takes its memory, which is not clipped
-    step.reserve_scratch(4 * width * (EXTRAS + SLOTS * min(BAND, highest(batch))))
+    step.reserve_scratch(4 * width * (RECURRENT_EXTRAS + RECURRENT_SLOTS * min(RECURRENT_BAND, highest(batch))))
     step.call(
         "recurrent",
         work=steps * (batch - 1) * size // 32,  # threads share the batch

@@ -3,7 +3,8 @@
 from ir import Dim, Node
 from ir.dims import ceil_div, highest, product
 from ir.ops import Attention, MatMul, Normalize, Softmax
-from passes.codegen.costs import FAR_BYTES, PANEL, TILE_MULTIPLE
+from passes.codegen.costs import FAR_BYTES, TILE_MULTIPLE
+from passes.codegen.layout import PANEL
 from passes.codegen.stages import epilogue
 from passes.codegen.step import Step, lowering
 

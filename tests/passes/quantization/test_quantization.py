@@ -10,8 +10,8 @@ from ir.formats import INT8_WEIGHTS, UINT8_CODES
 from passes.calibration.hessian import Covariance
 from passes.calibration.profile import Sensitivity
 from passes.codegen import lower
-from passes.codegen.runs import longest_safe_run
-from passes.codegen.targets import REFERENCE
+from passes.codegen.runs import largest_sums, longest_safe_run
+from passes.codegen.targets import REFERENCE, TARGETS
 from passes.quantization.rounding import round_filters
 from tests.support.trials import Trial, admm, decibels, form_of, layer, weights
 
@@ -342,3 +342,31 @@ def test_infinite_values_keep_a_layer_in_float():
     trial = Trial(build, lambda rng: {"x": rng.random((1, 8, 8, 4), np.float32)}, 4)
     assert not nodes_of(trial.quantize(), "QConv")
     assert "not finite" in trial.decisions[0].reason
+
+
+def on_a_level(rng):
+    """Faint detail on a level that differs between samples, and that `edges` ignores."""
+    return {"x": (rng.uniform(-1, 1) + 0.02 * rng.standard_normal((1, 32, 32, 32))).astype(np.float32)}
+
+
+def edges(b, x):
+    filters = weights(64, 3, 3, 32)
+    b.begin("edges")
+    return b.emit(ops.Conv((3, 3)), x, filters - filters.mean((1, 2, 3), keepdims=True), np.zeros(64))
+
+
+def test_a_layer_that_8_bits_would_harm_takes_16_and_cannot_overflow():
+    trial = Trial(edges, on_a_level)
+    quantized = trial.quantize(time_per_db=0.5)
+    [node] = [node for node in quantized.nodes if node.kind == "QConv"]
+    integers, zero_points = (quantized.constants[node.inputs[index]] for index in (1, 4))
+    assert [decision.choice for decision in trial.decisions] == ["computed in 16 bits"]
+    assert trial.decibels(quantized) > 30
+    sums = largest_sums(integers.reshape(64, -1), np.tile(zero_points, 9), trial.plan["edges"].codes.top)
+    assert sums.max() <= trial.plan["edges"].weights.largest_sum
+
+
+def test_layers_are_made_pairable_where_time_is_dear():
+    trial = Trial(lambda b, x: layer(b, "wide", x, 256), lambda rng: {"x": rng.random((1, 16, 16, 256), np.float32)})
+    steps = lower(trial.quantize(time_per_db=0.1), TARGETS["avx512-vnni"]).steps
+    assert "gemm int8, paired" in [step.kernel for step in steps]

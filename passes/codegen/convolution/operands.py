@@ -4,8 +4,8 @@ import numpy as np
 
 from ir.dims import highest
 from ir.ops import QConv
+from passes.codegen.convolution.filters import Filters
 from passes.codegen.fusion import Group
-from passes.codegen.lowerings.convolution.filters import Filters
 from passes.codegen.stages import Stage, epilogue
 from passes.codegen.step import Address, Step, Value
 
@@ -30,11 +30,16 @@ def feature_map(step: Step, filters: Filters, in_memory: bool = True) -> Value:
     positions = sizes if op.is_pointwise else step.type(node.output).shape[1:3]
     if op.is_pointwise and not filters.layer.depthwise:
         sizes = positions = sizes[::-1]  # one row, so that gathering copies long stretches
-    y, x = ([sizes[i], positions[i], op.kernel[i], op.strides[i], op.dilations[i], op.pads[i]] for i in range(2))
+
+    def sweep(axis: int) -> Value:
+        window = {"kernel": op.kernel[axis], "stride": op.strides[axis], "dilation": op.dilations[axis]}
+        return {"size": sizes[axis], "positions": positions[axis], **window, "before": op.pads[axis]}
+
     padding: Address | None = None
     if filters.reads_codes:
         padding = step.at(node.inputs[4])
     elif not filters.layer.depthwise:
         padding = step.store(np.zeros(0 if op.is_pointwise else highest(source.channels), source.dtype))
     data = step.at(node.inputs[0]) if in_memory else None
-    return [data, step.stride(node.inputs[0]) * source.dtype.itemsize, images, y, x, padding]
+    stride = step.stride(node.inputs[0]) * source.dtype.itemsize
+    return {"data": data, "stride": stride, "images": images, "y": sweep(0), "x": sweep(1), "padding": padding}
