@@ -33,6 +33,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="how many turns each engine is timed for")
     add("--seconds", type=float, default=0.2, help="the length of a turn")
     add("--min-db", type=float, help="compile with this accuracy budget")
+    add("--target", help="compile for this target, as for avx2 on a CPU that has more")
     add("--reuse", action="store_true", help="keep Octavo's bundles from an earlier run")
     add("--requantize", action="store_true", help="have the peers quantize again")
     add("--show", action="store_true", help="measure nothing, and print the stored results")
@@ -80,7 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
     results = json.loads(file.read_text()) if file.exists() else {}
     for model in [] if options.show else models.values():
         print(f"{model.name}...", file=sys.stderr)
-        for part, figures in measure(Workbench(model, places, options.min_db), options):
+        for part, figures in measure(Workbench(model, places, options.min_db, options.target), options):
             results.setdefault(part, {})[model.name] = figures
             file.write_text(json.dumps(results, indent=1))
 

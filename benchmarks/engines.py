@@ -29,12 +29,17 @@ def load_onnxruntime(file: Path, threads: int) -> Runner:
     return lambda feed: session.run(None, feed)[0]
 
 
-def load_openvino(file: Path, threads: int) -> Runner:
+def load_openvino(file: Path, threads: int, **settings: object) -> Runner:
+    """By default it computes in bfloat16 where the CPU has that, also what an int8 model leaves in float."""
     import openvino
 
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings |= {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(file, "CPU", settings).create_infer_request()
     return lambda feed: request.infer(feed, share_inputs=True)[0]
+
+
+def load_openvino_in_float32(file: Path, threads: int) -> Runner:
+    return load_openvino(file, threads, INFERENCE_PRECISION_HINT="f32")
 
 
 class Engine(NamedTuple):
@@ -42,6 +47,7 @@ class Engine(NamedTuple):
     load: Callable[[Path, int], Runner]
     int8: bool = True
     transformers_only: bool = False
+    model_of: str = ""  # the engine whose quantized model it runs, if not its own
 
     @property
     def is_peer(self) -> bool:
@@ -58,7 +64,9 @@ ENGINES = {
         Engine("ort-int8-reduced", load_onnxruntime),
         Engine("ort-dynamic", load_onnxruntime, transformers_only=True),
         Engine("ort-dynamic-reduced", load_onnxruntime, transformers_only=True),
-        Engine("ov-float", load_openvino, int8=False),
-        Engine("ov-int8", load_openvino),
+        Engine("ov-float", load_openvino_in_float32, int8=False),
+        Engine("ov-default", load_openvino, int8=False),
+        Engine("ov-int8", load_openvino_in_float32),
+        Engine("ov-int8-default", load_openvino, model_of="ov-int8"),
     ]
 }

@@ -3,9 +3,10 @@
     python benchmarks/export.py FAMILY ARCHITECTURE SHAPE FILE      # as in: timm resnet18.a1_in1k 1x3x224x224 r.onnx
 
 It imports nothing of ours, so that it can run in an environment of its own with torch, torchvision, timm,
-transformers and onnx.
+transformers, ultralytics and onnx.
 """
 
+import os
 import sys
 
 import torch
@@ -39,18 +40,34 @@ def untrained(architecture: str, shape: list[int]) -> nn.Module:
 
     options = {
         "convnext_tiny": {"layer_scale": 0.2},
+        "deeplabv3_mobilenet_v3_large": {"weights_backbone": None},
         "googlenet": {"aux_logits": False, "init_weights": False},
         "inception_v3": {"aux_logits": False, "init_weights": False},
         "lraspp_mobilenet_v3_large": {"weights_backbone": None},
     }
     model = torchvision.models.get_model(architecture, **options.get(architecture, {}))
+    return Picked(model, "out") if isinstance(normalise(model, shape), dict) else model
+
+
+def untrained_yolo(architecture: str, shape: list[int]) -> nn.Module:
+    """As ultralytics exports it: with the boxes decoded, and no suppression."""
+    os.environ["YOLO_OFFLINE"] = "true"
+    from ultralytics.nn.tasks import DetectionModel
+
+    model = DetectionModel(f"{architecture}.yaml", verbose=False)
+    normalise(model, shape)
+    model.model[-1].export, model.model[-1].format = True, "onnx"
+    return model
+
+
+def normalise(model: nn.Module, shape: list[int]) -> object:
+    """Runs one step in training mode, which sets every BatchNorm's statistics."""
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0
-    # One step in training mode sets every BatchNorm's statistics. Like photos, the input has both patches and grain.
+    # Like photos, the input has both patches and grain.
     patches = nn.functional.interpolate(torch.randn(4, 3, 6, 6), shape[2:], mode="bicubic")
-    result = model.train()(patches + 0.3 * torch.randn_like(patches))
-    return Picked(model, "out") if isinstance(result, dict) else model
+    return model.train()(patches + 0.3 * torch.randn_like(patches))
 
 
 def super_resolution(factor: int) -> nn.Module:
@@ -84,6 +101,10 @@ def build(family: str, architecture: str, shape: list[int]) -> tuple[nn.Module, 
             return pretrained_transformer("SequenceClassification", architecture, "logits"), tokens
         case "torchvision":
             return untrained(architecture, shape), picture
+        case "yolo":
+            return untrained_yolo(architecture, shape), picture
+        case "speech-recognizer":
+            return pretrained_transformer("CTC", architecture, "logits"), picture
         case "super-resolution":
             return super_resolution(int(architecture)), picture
     raise SystemExit(f"unknown family {family!r}")

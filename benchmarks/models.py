@@ -10,7 +10,7 @@ import onnx
 from onnx import numpy_helper, parser, version_converter
 
 from benchmarks.fetch import fetch
-from benchmarks.samples import Noise, Photos, Sentences, Source, photo_labels, sentence_labels
+from benchmarks.samples import Noise, Paragraphs, Photos, Sentences, Source, photo_labels, sentence_labels
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,13 @@ def with_channel_scales(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def published(name: str, *shape: int) -> Origin:
-    """A downloaded model. A shape is written into its input, so that every engine can specialise to it."""
+    """A downloaded model. A shape is written into its inputs, so that every engine can specialise to it."""
 
     def write(places: Places, file: Path) -> None:
         model = onnx.load(fetch(name, places.work / "downloads"))
-        for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape):
-            dimension.dim_value = size
+        for each in model.graph.input:
+            for dimension, size in zip(each.type.tensor_type.shape.dim, shape):
+                dimension.dim_value = size
         for output in model.graph.output:
             for dimension in output.type.tensor_type.shape.dim:
                 dimension.Clear()
@@ -128,8 +129,8 @@ ZOO = [
     ),
 ]
 
-# Models and sizes that no kernel was tuned to. The torchvision ones have random weights, so only their times count.
-UNTUNED = [
+# Other kinds and sizes. Those from torchvision and ultralytics have random weights, so only their times count.
+WIDER = [
     pictured("squeezenet", "torchvision", "squeezenet1_1", 227, 227),
     pictured("shufflenet", "torchvision", "shufflenet_v2_x1_0"),
     pictured("googlenet", "torchvision", "googlenet"),
@@ -173,10 +174,17 @@ UNTUNED = [
         timed=16,
         shapes={name: [1, "1..64"] for name in ("input_ids", "attention_mask", "token_type_ids")},
     ),
+    for_timing("minilm_batch", published("minilm", 32, 128), Paragraphs(32, 128), transformer=True),
+    pictured("yolo11n", "yolo", "yolo11n", 640, 640),
+    pictured("deeplabv3", "torchvision", "deeplabv3_mobilenet_v3_large", 512, 512),
+    for_timing(
+        "wav2vec2",
+        exported("speech-recognizer", "facebook/wav2vec2-base-960h", 1, 48000),
+        Noise("input", (1, 48000), -1.7, 1.7),
+        transformer=True,
+    ),
 ]
 
 TINY = for_timing("tiny", one_small_layer, Noise("input", (1, 16), -1, 1))
 
-SELECTIONS = {"zoo": ZOO, "cnns": ZOO[:5], "untuned": UNTUNED} | {
-    model.name: [model] for model in (*ZOO, *UNTUNED, TINY)
-}
+SELECTIONS = {"zoo": ZOO, "cnns": ZOO[:5], "wider": WIDER} | {model.name: [model] for model in (*ZOO, *WIDER, TINY)}

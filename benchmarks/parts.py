@@ -48,12 +48,11 @@ def _call_seconds(run: Runner, feeds: list[Feed]) -> float:
 
 
 def accuracy(bench: Workbench, engines: Sequence[Engine], count: int, threads: int) -> Figures:
-    """Each int8 engine's first output against that of ONNX Runtime in float."""
+    """The first output of each engine that rounds to 8 or 16 bits, against that of ONNX Runtime in float."""
     expected = bench.outputs(ENGINES["ort-float"], count, threads)
     labels = bench.model.labels(bench.places.data)[: len(expected)] if bench.model.labels else None
-    return {
-        engine.name: score(expected, bench.outputs(engine, count, threads), labels) for engine in engines if engine.int8
-    }
+    rounding = [engine for engine in engines if engine.int8 or engine.name == "ov-default"]
+    return {engine.name: score(expected, bench.outputs(engine, count, threads), labels) for engine in rounding}
 
 
 def score(expected: list[np.ndarray], found: list[np.ndarray], labels: np.ndarray | None) -> dict[str, float]:

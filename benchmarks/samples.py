@@ -64,6 +64,21 @@ class Sentences:
 
 
 @dataclass(frozen=True)
+class Paragraphs:
+    """Batches of sentences, joined until each row is full."""
+
+    batch: int
+    length: int
+
+    def feeds(self, data: Path, split: str) -> Iterator[Feed]:
+        arrays = np.load(data / "sst2" / f"{split}.npz")
+        tokens = arrays["input_ids"][arrays["attention_mask"] == 1]
+        for start in range(0, len(tokens), self.length):
+            ids = np.resize(np.roll(tokens, -start), (self.batch, self.length))
+            yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+@dataclass(frozen=True)
 class Noise:
     """Uniform noise, for timing models whose kind of data the folder lacks."""
 

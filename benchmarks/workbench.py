@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import Engine
+from benchmarks.engines import ENGINES, Engine
 from benchmarks.models import Model, Places
 from benchmarks.samples import Feed
 from benchmarks.stopwatch import CommandFailed, Cost, measure
@@ -22,6 +22,7 @@ class Workbench:
     model: Model
     places: Places
     min_db: float | None = None  # a budget for Octavo
+    target: str | None = None  # and what it compiles for, if not its default
 
     @property
     def folder(self) -> Path:
@@ -49,6 +50,8 @@ class Workbench:
 
     def prepare(self, engine: Engine, *, again: bool = False) -> Path:
         """What the engine loads, made if it is missing or wanted `again`."""
+        if engine.model_of:
+            return self.prepare(ENGINES[engine.model_of])
         folder = self.folder / engine.name
         if not engine.is_peer:
             if again or not (folder / "manifest.json").exists():
@@ -65,6 +68,8 @@ class Workbench:
         config |= {"calibration": {"data": self.calibration_folder().name}} if engine.int8 else {"precision": "float32"}
         if self.min_db is not None:
             config["validation"] = {"min_db": self.min_db}
+        if self.target:
+            config["target"] = self.target
         if self.model.shapes:
             config["shapes"] = self.model.shapes
         file = self.folder / f"{engine.name}.yaml"
