@@ -34,7 +34,7 @@ static void transform_filters(const winograd_weights_args *a, size_t p, size_t c
     } else {
         TRANSFORM_FILTERS(4, nf, taps, points)
         for (size_t point = 0; point < MOST_POINTS; point++)
-            FOR_PARTS(points[point].part[i] = (nu)((nf)points[point].part[i] * (1.0f / 576)))
+            points[point] = vi_bits(vf_Mul(vf_load((const float *)(points + point)), vf_splat(1.0f / 576)));
     }
 }
 
