@@ -29,8 +29,9 @@ class Room:
 
     def widen(self, span: Span, is_batch: bool) -> Span:
         low, high = span
+        is_batch = is_batch or span == (1, 1)  # as in a recurrent state, whose batch is not its first axis
         least = self.least_batch if is_batch else self.least_length
-        if low == high and (not least or (not is_batch and 1 < high <= MOST_CHANNELS)):
+        if low == high and (not least or (not is_batch and 0 < high <= MOST_CHANNELS)):
             return span
         wanted = max(self.factor * high, least, 1)
         step = 1 << max(wanted.bit_length() - 2, 0)

@@ -22,6 +22,11 @@ def attention(site: Site, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:
     )
 
 
+def for_each_head(x: Value, queries: Value) -> Value:
+    """Keys or values, [batch, tokens, heads, depth], with each head repeated for the queries that share it."""
+    return x.unsqueeze(3).expand(queries.shape[2] // x.shape[2], x.shape[3]).merge_axes(2, 4)
+
+
 def _fused(
     site: Site,
     q: Value,
@@ -42,9 +47,6 @@ def _fused(
         new = x.split_axis(2, heads, x.shape[2] // heads) if x.rank == 3 else x.move_axis(1, 2)
         return concat([past.move_axis(1, 2), new], 1) if past else new
 
-    def for_each_head(x: Value) -> Value:
-        return x.unsqueeze(3).expand(queries.shape[2] // x.shape[2], x.shape[3]).merge_axes(2, 4)
-
     queries, keys = by_token(q, q_num_heads), by_token(k, kv_num_heads, past_keys)
     values, bias = by_token(v, kv_num_heads, past_values), None
     if mask:
@@ -56,7 +58,7 @@ def _fused(
         horizon = site.iota(queries.shape[1]).unsqueeze(1) + (past_keys.shape[2] if past_keys else 0)
         bias = where(site.iota(keys.shape[1]) <= horizon, bias or site.value(0.0), -math.inf).with_rank(4)
     op = ops.Attention(site.static(queries.shape[3], "the depth of a head") ** -0.5 if scale is None else scale)
-    result = queries.apply(op, for_each_head(keys), for_each_head(values), *[bias] if bias else [])
+    result = queries.apply(op, for_each_head(keys, queries), for_each_head(values, queries), *[bias] if bias else [])
     if mask and bias:  # a query that may see no key gives zeros
         result = where(bias.reduce("max", 3).move_axis(1, 2).equals(-math.inf), 0, result)
     return (

@@ -52,7 +52,7 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
 ) -> tuple[Value, Value, Value]:
-    """Not with a quantized or window-sized cache, or `query_seqlens`."""
+    """Not with a quantized or window-sized cache, or `query_seqlens`. It grows in place at a batch of 1."""
     refuse_options(
         site, k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens, sliding_window_cache=sliding_window_cache
     )

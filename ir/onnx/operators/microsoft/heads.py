@@ -4,6 +4,7 @@ import numpy as np
 
 from ir import ops
 from ir.dims import Dim
+from ir.onnx.operators.attention import for_each_head
 from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, where
 
@@ -33,14 +34,10 @@ def causal_mask(site: Site, queries: Dim, keys: Dim, past: Dim, mask: Value | No
 
 def attend(site: Site, queries: Value, keys: Value, values: Value, mask: Value | None, scale: float) -> Value:
     """[batch, tokens, heads * depth]. Keys and values are caches, whose heads may each serve a group of queries."""
-
-    def for_each_head(cache: Value) -> Value:
-        x = swap_layout(cache)
-        return x.unsqueeze(3).expand(queries.shape[2] // x.shape[2], x.shape[3]).merge_axes(2, 4)
-
+    keys, values = (for_each_head(swap_layout(cache), queries) for cache in (keys, values))
     op = ops.Attention(scale or site.static(queries.shape[3], "the depth of a head") ** -0.5)
     masks = [mask.with_rank(4)] if mask else []
-    return queries.apply(op, for_each_head(keys), for_each_head(values), *masks).merge_axes(2, 4)
+    return queries.apply(op, keys, values, *masks).merge_axes(2, 4)
 
 
 def refuse_options(site: Site, **options: object) -> None:
