@@ -37,8 +37,7 @@ class Loop:
     def updates(self) -> list[tuple[Node, str]]:
         """Each Carried, with the tensor that it holds in the next iteration."""
         assert isinstance(self.end.op, Repeat)
-        names = self.end.inputs[2:]
-        following = dict(zip(names[: self.end.op.carried], names[self.end.op.carried :]))
+        following = self.end.op.following(self.end.inputs)
         return [(node, following[node.output]) for node in self.carried]
 
 

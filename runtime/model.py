@@ -72,6 +72,12 @@ class Model:
         call.run(inputs, None)  # the first run of a workspace pays for its pages
         return call.profile(inputs, runs)
 
+    def run_and_measure(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]:
+        """The outputs, and the last value that the run gave each of its `sizes`. Slower than `run`."""
+        call = self._new_call(serves_streams=False)
+        outputs = call.run(with_seed(inputs, None) if self.is_random else inputs, None)
+        return outputs, {size.name: value for size, value in zip(self.sizes, call.sizes)}
+
     def _run(self, idle: list[Call], inputs: Any, seed: int | None, out: Any, stream: Any = None) -> dict[str, Array]:
         if self.is_random:
             inputs = with_seed(inputs, seed)

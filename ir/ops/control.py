@@ -11,6 +11,7 @@ A branch is a Select, and whatever only one of its two choices needs. A loop is 
 Rewrites need not know of any of this: to them these are operators like any other that they do not recognise.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -90,6 +91,10 @@ class Repeat(Control):
         for now, following in zip(others[: self.carried], others[self.carried :]):
             _common(now.shape, now, following)
         return COUNTER
+
+    def following(self, inputs: Sequence[str]) -> dict[str, str]:
+        """From each carried tensor to the one that it holds in the next iteration."""
+        return dict(zip(inputs[2 : 2 + self.carried], inputs[2 + self.carried :]))
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,16 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.dims import value_of
+from ir.ops import Control
 from ir.tensors import FLOAT
+from passes.calibration import control
 from passes.evaluation.tracer import Trace
 
 
 def needs(node: Node) -> Sequence[str]:
     """The tensors whose values the gradient depends on."""
+    if isinstance(node.op, Control):
+        return control.needs(node)
     return node.op.gradient_needs(node.inputs, node.output)
 
 
@@ -29,6 +33,10 @@ def pull_back(
         known = trace.values.get(name)
         return np.broadcast_to(np.float32(0), shape_in(trace, graph, name)) if known is None else known
 
+    if isinstance(node.op, Control):
+        for name, passed in control.pull_back(graph, node, trace, gradient, rng):
+            yield name, np.resize(passed, shape_in(trace, graph, name))
+        return
     op, inputs, output = node.op.at(trace.sizes), [value(name) for name in node.inputs], value(node.output)
     for index, (name, x) in enumerate(zip(node.inputs, inputs)):
         if wanted[index] and graph.types[name].dtype == FLOAT:

@@ -14,9 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ir import Array, Graph, Node
+from ir.dims import highest
 from ir.ops import Attention, Convolution
+from ir.regions import has_control_flow
 from passes.bundle import Toolchain
-from passes.calibration import gradients
+from passes.calibration import control, gradients
 from passes.calibration.attention import attention_harms, roundable_attentions
 from passes.calibration.layers import is_depthwise, is_shared, layers, readers
 from passes.calibration.profile import Profile, Sensitivity
@@ -35,6 +37,7 @@ PATTERNS = 8  # random mixes of a layer's input channels, which stand for the er
 COHERENCE = 2  # where patterns cannot be drawn: how much more an error that follows the input harms than a random one
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
+LEAST_VOCABULARY = 256  # fewer are the classes of a tagger, which all matter
 TINY = 1e-30
 
 
@@ -88,6 +91,8 @@ class SensitivityProbe:
         self._attentions = {node.output for node in roundable_attentions(graph)}
         self._affected = graph.downstream(self._layers)
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
+        if has_control_flow(graph):  # its input shows whether a sample reaches a layer
+            needed += [node.inputs[0] for node in self._layers.values()]
         self._tracer = Tracer(graph, [*needed, *self._readers, *results(graph), *also], toolchain, usable_cores())
 
     def trace(self, index: int) -> Trace:
@@ -100,7 +105,7 @@ class SensitivityProbe:
         """Given the weights of squared error in the results. It uses one core, so other work can run meanwhile."""
         with one_blas_thread(), ThreadPoolExecutor(1) as beside:
             other_work = beside.submit(meanwhile)
-            found = self._sweep(trace, weights, np.random.default_rng(seed))
+            found = self._sweep(control.one_visit(self._graph, trace), weights, np.random.default_rng(seed))
             other_work.result()
         return found
 
@@ -110,11 +115,19 @@ class SensitivityProbe:
         found: dict[str, Sensitivity] = {}
         arrived = {name: _direction(trace, name, weight / len(weights), rng) for name, weight in weights.items()}
         for name in arrived.keys() & self._logits:  # an error that all the classes share is none
-            counted = meaningful(trace.values[name], is_logits=True)[1]
-            arrived[name] = meaningful(arrived[name], True, counted)[0].astype(np.float32)
+            if (scores := trace.values[name]).ndim == 3 and scores.shape[-1] >= LEAST_VOCABULARY:
+                arrived[name] = _by_probability(arrived[name], scores)
+            else:
+                counted = meaningful(scores, is_logits=True)[1]
+                arrived[name] = meaningful(arrived[name], True, counted)[0].astype(np.float32)
         for node in reversed(graph.nodes):
             is_layer = node.output in self._layers
             if node.output not in self._affected or not (is_layer or node.output in arrived):
+                continue
+            if (is_layer or node.output in self._attentions) and control.was_skipped(trace, node):
+                if is_layer:
+                    widths = (highest(graph.types[name].channels) for name in (node.inputs[0], node.output))
+                    found[node.output] = Sensitivity(*map(np.zeros, widths))
                 continue
             if (gradient := arrived.pop(node.output, None)) is None:
                 gradient = np.zeros(gradients.shape_in(trace, graph, node.output), np.float32)
@@ -158,6 +171,21 @@ def _direction(trace: Trace, name: str, weight: Array, rng: np.random.Generator)
     if (padded := trace.padded(value.shape)) is not None:
         signs.reshape(len(padded), -1)[padded] = 0
     return signs * np.sqrt(weight / max(1, np.count_nonzero(signs))).astype(np.float32)
+
+
+def _by_probability(direction: Array, scores: Array) -> Array:
+    """For a vocabulary, the direction whose harm is the KL divergence: an unlikely token's error counts for little.
+
+    With p = softmax(scores), an error e costs KL ≈ ½ Σ p (e - Σ p e)², which is ½ E (g · e)² for
+
+        g = √p s - p Σ √p s
+
+    The factor of the vocabulary's size keeps the harm on the scale of a ratio of noise to signal.
+    """
+    p = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -30))  # subnormal numbers are slow
+    p /= p.sum(-1, keepdims=True)
+    weighted = direction * np.sqrt(p * scores.shape[-1])
+    return weighted - p * weighted.sum(-1, keepdims=True)
 
 
 def _energy(gradient: Array) -> Array:

@@ -9,9 +9,15 @@ SELECTIONS = (ArgReduce, NonMaxSuppression, NonZero, TopK)
 ROUNDINGS = ("Floor", "Ceil", "Round")
 
 
+def judged_outputs(graph: Graph) -> dict[str, str]:
+    """All but a decoder's caches. Nobody reads those, and within a prompt their errors reach the other outputs."""
+    caches = {output for name, output in graph.state.items() if graph.types[name].rank == 4}
+    return {public: name for public, name in graph.outputs.items() if public not in caches} or dict(graph.outputs)
+
+
 def results(graph: Graph) -> list[str]:
     """The float tensors that a user cares for: the outputs, and whatever a decision is made from or picks among."""
-    wanted = dict.fromkeys(_before_softmax(graph, name) or name for name in graph.outputs.values())
+    wanted = dict.fromkeys(_before_softmax(graph, name) or name for name in judged_outputs(graph).values())
     picked, decisions = reordered(graph), set(_decisions(graph))
     for node in reversed(graph.nodes):
         if isinstance(node.op, Gather | GatherAlong) and node.inputs[1] in picked and node.inputs[0] not in picked:

@@ -1,6 +1,6 @@
 """Running a graph as C, to look at its tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +23,8 @@ class Trace:
     values: Mapping[str, Array]
     sizes: Mapping[str, int]  # of the symbols
     padding: Mapping[tuple[int, ...], Array]  # by [batch, tokens]: true for the tokens that attention ignores
+    # The values that lie in a branch or a loop. Each has the entries of all the times that it was computed, or none.
+    recorded: Collection[str] = ()
 
     def padded(self, shape: tuple[int, ...]) -> Array | None:
         """For a tensor of tokens, which of its rows are padding."""
@@ -56,20 +58,26 @@ class Tracer:
         computed = {node.output for node in graph.nodes}
         wanted = [name for name in dict.fromkeys((*tensors, *self._masks)) if name in computed]
         self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
-        self._model = None
+        self._model, self._recorded = None, frozenset[str]()
         if wanted:
             hasty, lowering = replace(toolchain, is_hasty=True), partial(lower, plain_nans=False)
-            self._model = load_graph(showing(graph, wanted), hasty, threads, lower=lowering)
+            shown = showing(graph, wanted)
+            self._model = load_graph(shown, hasty, threads, lower=lowering)
+            self._recorded = frozenset(name for name in wanted if shown.outputs[name] != name)
 
     def trace(self, samples: Sequence[Sample], index: int) -> Trace:
         sample = samples[index]
         with naming(samples, index):
-            computed = self._model.run(sample) if self._model else {}
+            if self._model and self._recorded:  # their shapes do not show the sizes
+                computed, sizes = self._model.run_and_measure(sample)
+            else:
+                computed, sizes = self._model.run(sample) if self._model else {}, None
         values = {**self._graph.constants, **sample, **computed}
-        return Trace(values, self._sizes(values), self._padding(values))
+        return Trace(values, sizes or self._sizes(values), self._padding(values), self._recorded)
 
     def _sizes(self, values: Mapping[str, Array]) -> dict[str, int]:
-        dims = (pair for name in self._symbolic for pair in zip(self._graph.types[name].shape, values[name].shape))
+        whole = (name for name in self._symbolic if name not in self._recorded)
+        dims = (pair for name in whole for pair in zip(self._graph.types[name].shape, values[name].shape))
         return {symbol.name: size for dim, size in dims if (symbol := as_symbol(dim))}
 
     def _padding(self, values: Mapping[str, Array]) -> dict[tuple[int, ...], Array]:

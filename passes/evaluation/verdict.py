@@ -10,7 +10,7 @@ import numpy as np
 
 from ir import Array, Graph, UserError, model_name
 from ir.ops import Concat, Transpose
-from passes.evaluation.results import logits, reordered
+from passes.evaluation.results import judged_outputs, logits, reordered
 from passes.evaluation.sqnr import Sqnr
 from passes.evaluation.testbed import Source, Testbed
 from passes.plugins import blame, resolve
@@ -138,7 +138,7 @@ class Judge:
         def tally(name: str, tensor: str) -> Tally:
             return Tally(graph, name, tensor, tensor in scores, tensor not in incomparable)
 
-        self._outputs = {name: tally(name, tensor) for name, tensor in graph.outputs.items()}
+        self._outputs = {name: tally(name, tensor) for name, tensor in judged_outputs(graph).items()}
         self._inner = {tensor: tally(model_name(tensor), tensor) for tensor in inner}
         self._kept: tuple[list[Sample], list[Sample]] = ([], [])
 

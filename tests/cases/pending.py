@@ -5,8 +5,6 @@ BOTH = ("float32", "int8")
 PENDING = {
     # other_domains.py
     # control_flow.py
-    "loop_over_time": ("int8",),
-    "bound_in_condition": ("int8",),
     # sizes.py
     # exact_values.py
 }

@@ -1,13 +1,14 @@
 """Branches and loops, as numpy, as C, as exported ONNX and through the lock, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
 import runtime
 from ir import interpret, showing, verify
 from ir.onnx import import_model
 from ir.onnx.export import locked_graph, to_onnx
-from passes import Config
+from passes import Config, compile_model
 from passes.bundle import load_graph
 from passes.context import Context
 from passes.simplify import SIMPLIFICATIONS
@@ -158,3 +159,55 @@ def test_tensors_in_branches_and_loops_can_be_watched():
     for inputs, visits in ((feeds(3, True, 4), 1 + 1 + 2), (feeds(3, False, 4), 0)):
         assert model.run(inputs)["r"].shape == (3 * visits, 4)
         np.testing.assert_allclose(model.run(inputs)["r"], interpret(watched, inputs)["r"], atol=1e-5)
+
+
+def in_int8(text, samples, folder, shapes=None, **constants):
+    """The model, its int8 build, and how many layers that has in int8."""
+    model = parse(text, **constants)
+    bundle = compile_model(
+        Config(output=folder / "bundle", target="host", shapes=shapes or {}, disable="report"), model, samples
+    )
+    return model, runtime.load(bundle), kinds(locked_graph(onnx.load(bundle / "quantized.onnx"))).count("QConv")
+
+
+def relative_error(model, compiled, inputs):
+    wanted = oracle(model, inputs)[-1]
+    return np.linalg.norm(compiled.run(inputs)["y"] - wanted) / np.linalg.norm(wanted)
+
+
+def test_a_branch_is_calibrated_on_the_samples_that_take_it(tmp_path):
+    text = """(float[16, 64] x, bool loud) => (float[16, 64] y) {
+        y = If<then_branch = t() => (float[16, 64] p) { p = MatMul(x, w) },
+               else_branch = e() => (float[16, 64] q) { r = MatMul(x, u)  s = Relu(r)  q = MatMul(s, v) }>(loud)
+    }"""
+
+    def sample(seed, loud):
+        return {"x": normal(16, 64, seed=seed) * np.float32(1 if loud else 0.001), "loud": np.array(loud)}
+
+    weights = {"w": normal(64, 64) / 8, "u": normal(64, 64, seed=1) * 125, "v": normal(64, 64, seed=2) / 8}
+    model, compiled, layers = in_int8(text, [sample(i, i % 8 != 3) for i in range(64)], tmp_path, **weights)
+    assert layers == 3
+    assert all(relative_error(model, compiled, sample(99, loud)) < 0.04 for loud in (True, False))
+
+
+def test_a_branch_that_no_sample_takes_is_still_right(tmp_path):
+    text = """(float[1, 8, 6, 6] x, bool c) => (float[1, 8, a, b] y) {
+        y = If<then_branch = t() => (float[] p) { p = Conv(x, w) },
+               else_branch = e() => (float[] q) { r = Conv<group = 8>(x, d)  q = Conv(r, u) }>(c)
+    }"""
+    weights = {"w": normal(8, 8, 3, 3), "u": normal(8, 8, 3, 3, seed=1), "d": normal(8, 1, 3, 3)}
+    samples = [{"x": normal(1, 8, 6, 6, seed=seed), "c": np.array(True)} for seed in range(32)]
+    model, compiled, _ = in_int8(text, samples, tmp_path, **weights)
+    assert relative_error(model, compiled, {"x": 50 * normal(1, 8, 6, 6), "c": np.array(False)}) < 0.04
+
+
+def test_layers_in_a_loop_are_quantized(tmp_path):
+    text = """(float[n, 64] x) => (float[64] last, float[n, 64] y) {
+        last, y = Scan<num_scan_inputs = 1, body = b(float[64] h, float[64] e) => (float[64] next, float[64] o) {
+            a = MatMul(h, u)  b = MatMul(e, w)  s = Add(a, b)  next = Tanh(s)  o = Identity(h) }>(start, x)
+    }"""
+    weights = {"w": normal(64, 64) / 8, "u": normal(64, 64, seed=1) / 12, "start": np.zeros(64, np.float32)}
+    samples = [{"x": normal(length, 64, seed=length)} for length in (1, *range(20, 40))]
+    model, compiled, layers = in_int8(text, samples, tmp_path, {"x": ["1..10000", 64]}, **weights)
+    assert layers == 2
+    assert relative_error(model, compiled, {"x": normal(10_000, 64, seed=7)}) < 0.04
