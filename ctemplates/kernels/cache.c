@@ -9,6 +9,7 @@ enum {
     BLOCK = 64,                  /* tokens whose attention weights share a scale */
 };
 #define CODE_LENGTH 32000.0f /* rounding adds at most half a unit to each code, and the rest of int16 is room for it */
+#define HIDDEN -1e30f        /* a mask below this leaves a key no weight beside any other */
 #define NEGLIGIBLE 1e-30f    /* counts as 0: its reciprocal would overflow */
 
 typedef struct {
@@ -172,57 +173,83 @@ static void multiply(const product *p, size_t rows, int has_codes)
     }
 }
 
-/* Some rows of one head of the cache. Its rows are the queries, and within each, the heads of its group. */
+/* One head of one query. */
+typedef struct {
+    const float *q, *mask;
+    float *target;
+    size_t keys; /* after so many, its mask hides them all */
+    float gain, total;
+} query;
+
+/* Some queries that read one head of the cache. In each array, each of them has a row of `row_floats`. */
 typedef struct {
     const cached_attention_args *a;
-    size_t head, first, count;
-    /* Each has a row of `row_floats` for each of them. */
+    size_t head, count, keys; /* the most keys that any of them sees */
+    query queries[ROWS];
     float *scores, *sums, *totals;
     uint32_t *words;
-    float score_totals[ROWS];
-} row_block;
+} query_block;
 
-/* Which [depth] of q and of the result a row is. */
-INLINE size_t place_of(const row_block *b, size_t r)
+/* Half of a prompt's keys lie in the future. Codes skip them; floats do not, so that a NaN there still shows. */
+INLINE size_t visible_keys(const cached_attention_args *a, const float *mask)
 {
-    const size_t group = b->a->group, heads = b->a->pair.heads, row = b->first + r;
-    return ((b->head / heads * b->a->queries + row / group) * heads + b->head % heads) * group + row % group;
+    const size_t count = a->pair.kept + a->pair.added;
+    if (!mask || !a->mask_strides[3] || !a->pair.has_codes)
+        return count;
+    for (size_t end = round_up(count, LANES); end; end -= LANES) {
+        const vf shown = vf_Not(vf_Less(load_part(mask, end - LANES, count), vf_splat(HIDDEN)));
+        if (vf_any(vf_And(shown, vf_first_lanes(size_min(LANES, count + LANES - end)))))
+            return size_min(end, count);
+    }
+    return count;
 }
 
-INLINE const float *mask_of(const row_block *b, size_t r)
-{
-    const size_t group = b->a->group, heads = b->a->pair.heads, row = b->first + r, *along = b->a->mask_strides;
-    const size_t q_head = b->head % heads * group + row % group;
-    return b->a->mask + b->head / heads * along[0] + q_head * along[1] + row / group * along[2];
-}
-
-/* Leaves exp(score - the largest) in `scores`. */
-static void score(row_block *b)
+/* Takes `count` rows from `first` on. The rows of a head are the queries, and within each, the heads of its group. */
+static void find_queries(query_block *b, size_t first)
 {
     const cached_attention_args *a = b->a;
-    const cache_pair *pair = &a->pair;
-    const head_memory keys = head_of(pair, &pair->keys, b->head);
-    const size_t depth = pair->keys.depth, steps = words_for(depth, pair->has_codes), count = pair->kept + pair->added;
-    float gains[ROWS];
+    const size_t heads = a->pair.heads, batch = b->head / heads, leader = b->head % heads * a->group;
+    const size_t *along = a->mask_strides;
+    size_t token = first / a->group, member = first % a->group;
+    b->keys = 0;
     for (size_t r = 0; r < b->count; r++) {
-        const float *query = a->q + place_of(b, r) * depth;
-        gains[r] = a->scale * as_words(b->words + r * a->row_floats, query, depth, pair->has_codes);
+        query *each = &b->queries[r];
+        const size_t place = (batch * a->queries + token) * heads * a->group + leader + member;
+        each->q = a->q + place * a->pair.keys.depth;
+        each->target = a->target + place * a->pair.values.depth;
+        each->mask = a->mask ? a->mask + batch * along[0] + (leader + member) * along[1] + token * along[2] : NULL;
+        each->keys = r && each->mask == each[-1].mask ? each[-1].keys : visible_keys(a, each->mask);
+        b->keys = size_max(b->keys, each->keys);
+        if (++member == a->group)
+            member = 0, token++;
     }
-    for (size_t key = 0; key < count; key += WIDTH * LANES) {
-        const product p = {b->scores + key, b->words, a->row_floats, keys.words + key * steps, LANES, steps * LANES, steps};
-        multiply(&p, b->count, pair->has_codes);
+}
+
+/* Leaves exp(score - the largest) in `scores`, and their sum in each query's `total`. */
+static void score(query_block *b)
+{
+    const cached_attention_args *a = b->a;
+    const head_memory keys = head_of(&a->pair, &a->pair.keys, b->head);
+    const int has_codes = a->pair.has_codes, mask_varies = a->mask_strides[3] != 0;
+    const size_t depth = a->pair.keys.depth, steps = words_for(depth, has_codes), stride = a->row_floats;
+    for (size_t r = 0; r < b->count; r++)
+        b->queries[r].gain = a->scale * as_words(b->words + r * stride, b->queries[r].q, depth, has_codes);
+    for (size_t key = 0; key < b->keys; key += WIDTH * LANES) {
+        const product p = {b->scores + key, b->words, stride, keys.words + key * steps, LANES, steps * LANES, steps};
+        multiply(&p, b->count, has_codes);
     }
     for (size_t r = 0; r < b->count; r++) {
-        float *scores = b->scores + r * a->row_floats;
-        const float *mask = a->mask ? mask_of(b, r) : NULL;
-        for (size_t key = 0; key < count; key += LANES) {
-            vf x = vf_Mul(vf_load(scores + key), vf_Mul(vf_load(keys.scales + key), vf_splat(gains[r])));
-            if (mask)
-                x = vf_Add(x, a->mask_strides[3] ? load_part(mask, key, count) : vf_splat(*mask));
+        const query each = b->queries[r];
+        float *scores = b->scores + r * stride;
+        for (size_t key = 0; key < each.keys; key += LANES) {
+            vf x = vf_Mul(vf_load(scores + key), vf_Mul(vf_load(keys.scales + key), vf_splat(each.gain)));
+            if (each.mask)
+                x = vf_Add(x, mask_varies ? load_part(each.mask, key, each.keys) : vf_splat(*each.mask));
             vf_store(scores + key, x);
         }
-        b->score_totals[r] = KERNEL(exponentiate)(scores, count);
     }
+    for (size_t r = 0; r < b->count; r++)
+        b->queries[r].total = KERNEL(exponentiate)(b->scores + r * stride, b->queries[r].keys);
 }
 
 /* A block's weights as words, and their scale. Their codes add up to CODE_LENGTH, so no sum of values overflows. */
@@ -234,9 +261,11 @@ INLINE float weights_as_words(uint32_t *words, const float *weights, const float
     }
     vf scaled[BLOCK / LANES], sum = vf_splat(0);
     UNROLLED for (size_t v = 0; v < BLOCK / LANES; v++) {
-        scaled[v] = vf_Mul(vf_load(weights + v * LANES), vf_load(scales + v * LANES));
-        if (count < BLOCK)
-            scaled[v] = vf_And(scaled[v], vf_first_lanes(count - size_min(count, v * LANES)));
+        scaled[v] = vf_splat(0);
+        if (count > v * LANES) { /* what lies after the row may be subnormal, and slow */
+            const size_t lanes = size_min(LANES, count - v * LANES);
+            scaled[v] = vf_Mul(load_part(weights + v * LANES, 0, lanes), load_part(scales + v * LANES, 0, lanes));
+        }
         sum = vf_Add(sum, scaled[v]);
     }
     const float total = vf_sum(sum);
@@ -246,35 +275,38 @@ INLINE float weights_as_words(uint32_t *words, const float *weights, const float
     return total * (1 / CODE_LENGTH);
 }
 
-/* Stores the weighted mean of the values. */
-static void average(const row_block *b)
+/* Stores each query's weighted mean of the values. */
+static void average(const query_block *b)
 {
     const cached_attention_args *a = b->a;
-    const cache_pair *pair = &a->pair;
-    const head_memory values = head_of(pair, &pair->values, b->head);
-    const size_t depth = pair->values.depth, width = round_up(depth, LANES), stride = a->row_floats;
-    const size_t tokens = pair->kept + pair->added;
-    for (size_t r = 0; r < b->count; r++)
-        for (size_t d = 0; d < depth; d += LANES)
-            vf_store(b->totals + r * stride + d, vf_splat(0));
-    for (size_t first = 0; first < tokens; first += BLOCK) {
-        const size_t count = size_min(BLOCK, tokens - first), steps = words_for(count, pair->has_codes);
-        const uint32_t *words = values.words + words_for(first, pair->has_codes) * width;
+    const head_memory values = head_of(&a->pair, &a->pair.values, b->head);
+    const int has_codes = a->pair.has_codes;
+    const size_t depth = a->pair.values.depth, width = round_up(depth, LANES), stride = a->row_floats, rows = b->count;
+    float *const sums = b->sums, *const totals = b->totals;
+    for (size_t first = 0; first < b->keys; first += BLOCK) {
+        const size_t steps = words_for(size_min(BLOCK, b->keys - first), has_codes);
+        const uint32_t *words = values.words + words_for(first, has_codes) * width;
         float scales[ROWS];
-        for (size_t r = 0; r < b->count; r++)
-            scales[r] = weights_as_words(b->words + r * stride, b->scores + r * stride + first, values.scales + first,
-                                         count, pair->has_codes);
+        for (size_t r = 0; r < rows; r++) {
+            const size_t count = size_min(BLOCK, size_max(b->queries[r].keys, first) - first);
+            const float *weights = b->scores + r * stride + first;
+            scales[r] = weights_as_words(b->words + r * stride, weights, values.scales + first, count, has_codes);
+        }
         for (size_t d = 0; d < depth; d += WIDTH * LANES)
-            multiply(&(product){b->sums + d, b->words, stride, words + d, width, LANES, steps}, b->count, pair->has_codes);
-        for (size_t r = 0; r < b->count; r++)
-            for (size_t at = r * stride; at < r * stride + depth; at += LANES)
-                vf_store(b->totals + at, vf_Add(vf_load(b->totals + at), vf_Mul(vf_load(b->sums + at), vf_splat(scales[r]))));
+            multiply(&(product){sums + d, b->words, stride, words + d, width, LANES, steps}, rows, has_codes);
+        for (size_t r = 0; r < rows; r++)
+            for (size_t at = r * stride; at < r * stride + depth; at += LANES) {
+                const vf before = first ? vf_load(totals + at) : vf_splat(0);
+                vf_store(totals + at, vf_Add(before, vf_Mul(vf_load(sums + at), vf_splat(scales[r]))));
+            }
     }
-    for (size_t r = 0; r < b->count; r++) {
-        const vf gain = vf_splat(tokens ? 1 / b->score_totals[r] : 0);
-        for (size_t d = 0; d < depth; d += LANES)
-            vf_store_some(a->target + place_of(b, r) * depth + d, vf_Mul(vf_load(b->totals + r * stride + d), gain),
-                          size_min(LANES, depth - d));
+    for (size_t r = 0; r < rows; r++) {
+        const query each = b->queries[r];
+        const vf gain = vf_splat(1 / each.total);
+        for (size_t d = 0; d < depth; d += LANES) {
+            const vf mean = each.keys ? vf_Mul(vf_load(totals + r * stride + d), gain) : vf_splat(0);
+            vf_store_some(each.target + d, mean, size_min(LANES, depth - d));
+        }
     }
 }
 
@@ -282,13 +314,15 @@ void KERNEL(cached_attention)(const cached_attention_args *a, const worker *self
 {
     const size_t rows = a->queries * a->group, floats = a->most_rows * a->row_floats;
     float *scratch = (float *)self->scratch;
-    row_block b = {.a = a, .scores = scratch, .sums = scratch + floats, .totals = scratch + 2 * floats,
-                   .words = (uint32_t *)(scratch + 3 * floats)};
-    for (span mine = share(self, a->pair.batches * a->pair.heads * rows, 1); mine.first < mine.end; mine.first += b.count) {
+    query_block b = {.a = a, .scores = scratch, .sums = scratch + floats, .totals = scratch + 2 * floats,
+                     .words = (uint32_t *)(scratch + 3 * floats)};
+    for (span mine = share(self, a->pair.batches * a->pair.heads * rows, 1); mine.first < mine.end;) {
+        const size_t first = mine.first % rows;
         b.head = mine.first / rows;
-        b.first = mine.first % rows;
-        b.count = size_min(size_min(ROWS, a->most_rows), size_min(rows - b.first, mine.end - mine.first));
+        b.count = size_min(size_min(ROWS, a->most_rows), size_min(rows - first, mine.end - mine.first));
+        find_queries(&b, first);
         score(&b);
         average(&b);
+        mine.first += b.count;
     }
 }
