@@ -1,17 +1,8 @@
-/* Normalisation and softmax along the last axis. Strides are in floats. */
+/* Softmax along the last axis. Strides are in floats. */
 #ifndef OCTAVO_ROWS_H
 #define OCTAVO_ROWS_H
 
 #include "kernels/stage.h"
-
-typedef struct {
-    const float *source;
-    size_t stride, rows, columns;
-    float epsilon;
-    int centred;
-    stage finish;
-} normalize_args;
-void KERNEL(normalize)(const normalize_args *, const worker *);
 
 typedef struct {
     const float *source;

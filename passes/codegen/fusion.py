@@ -19,6 +19,7 @@ class Group:
 
     nodes: list[Node]
     feeder: "Group | None" = None  # a convolution that a depthwise head computes as it goes
+    followers: "list[Group]" = field(default_factory=list)  # further passes along its rows: see row_passes.py
     is_read: bool = field(default=False, repr=False)  # by a later group, so it can no longer be put off
 
     @property
@@ -27,7 +28,8 @@ class Group:
 
     @property
     def members(self) -> list[Node]:
-        return self.nodes + (self.feeder.nodes if self.feeder else [])
+        others = [self.feeder] if self.feeder else self.followers
+        return [node for group in (self, *others) for node in group.nodes]
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -13,7 +13,8 @@ from passes.codegen.layout import PANEL
 
 LONGEST_BATCHED = 12  # statements: beside more, the loop itself and the narrowing count for little
 
-Rows = Enum("Rows", "ONE ALL SOME")  # which of an operand's rows a row of the result meets: see `operand` in stage.h
+# Which of an operand's rows a row of the result meets: see `operand` in stage.h. A BLOCK has only the current rows.
+Rows = Enum("Rows", "ONE ALL SOME BLOCK")
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -109,7 +110,7 @@ class Loop:
         moving = [access for access in self.accesses if access.rows is not Rows.ONE]
         splats = self._loads(lambda access: access.rows is not Rows.ONE and not access.by_column, "")
         advance = [
-            f"p{x.index} += s{x.index};" if x.rows is Rows.ALL else f"cursor_advance(&at{x.index}, o + {x.index});"
+            f"cursor_advance(&at{x.index}, o + {x.index});" if x.rows is Rows.SOME else f"p{x.index} += s{x.index};"
             for x in moving
         ]
         return splats + inner + advance

@@ -16,6 +16,7 @@ from passes.codegen.formulas import formulas_header
 from passes.codegen.fusion import Group, fuse
 from passes.codegen.legalize import legalize, with_plain_nans
 from passes.codegen.program import Program
+from passes.codegen.row_passes import join_row_passes, lower_row_passes
 from passes.codegen.scales import fold_scales
 from passes.codegen.step import LOWERINGS, STRIDED, Address, Step
 from passes.codegen.targets import Target
@@ -58,7 +59,7 @@ def _lower_block(step: Step, block: Block, checker: Checker) -> None:
     for node in block.nodes:
         step.group = Group([node])
         checker.check([node])
-    for group in fuse(step.graph, block.nodes):
+    for group in join_row_passes(step.graph, fuse(step.graph, block.nodes)):
         step.group = group
         checker.check(group.members)
         _lower_group(step)
@@ -71,7 +72,10 @@ def _lower_group(step: Step) -> None:
         return
     if type(head.op) not in LOWERINGS:
         raise GraphError(f"node {head.name!r} ({head.kind}): the operator has no lowering to C")
-    LOWERINGS[type(head.op)](step, head, head.op)
+    if step.group.followers:
+        lower_row_passes(step)
+    else:
+        LOWERINGS[type(head.op)](step, head, head.op)
     if len(step.calls) > first:
         macs = sum(node.op.macs(graph.types[node.output], *graph.input_types(node)) for node in step.group.members)
         step.calls[-1] = replace(step.calls[-1], info=replace(step.calls[-1].info, macs=macs))
@@ -96,6 +100,7 @@ def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Pro
     graph = step.graph
     bases = {("tensor", name): f"(uint8_t *)f->inputs[{index}]" for index, name in enumerate(graph.inputs)}
     bases["tensor", IS_STREAM] = "&f->is_stream"
+    bases["scratch", ""] = "self->scratch"
     bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
     bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
     sizes = {

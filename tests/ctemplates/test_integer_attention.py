@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-import passes.codegen.lowerings.integer_attention  # noqa
 from ir import Builder, GraphError, TensorType
 from ir.dims import symbol
 from ir.ops import Attention, QAttention

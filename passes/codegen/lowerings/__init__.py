@@ -1,4 +1,4 @@
 """Each module here registers the lowerings of a family of operators."""
 
 from passes.codegen import convolution
-from passes.codegen.lowerings import indexing, movement, recurrent, reductions, rows
+from passes.codegen.lowerings import indexing, integer_attention, movement, recurrent, reductions, rows

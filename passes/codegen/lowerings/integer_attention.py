@@ -8,14 +8,11 @@ from ir.dims import ceil_div, highest, product, typical
 from ir.ops import Attention, QAttention
 from ir.ops.integer_attention import HIDING_GAP, LEAST_PEAK
 from passes.codegen.formulas import float_literal
-from passes.codegen.layout import PANEL
+from passes.codegen.layout import PANEL, PANEL_STEP, STEP
 from passes.codegen.lowerings.walks import instantiate
-from passes.codegen.program import aligned
 from passes.codegen.step import Step, lowering
 from passes.codegen.targets import Target
 
-WORD, VECTOR = 4, 4 * PANEL  # bytes
-MOST_PANELS = 2  # of queries in a tile, on any target
 # Measured, in the time of a float multiply-add of one vector: for each vector of scores, and of each operand.
 SOFTMAX_STEPS, FLOAT_SOFTMAX_STEPS = 12, 16
 ROUNDING_STEPS, PACKING_STEPS = 8, 4
@@ -80,25 +77,21 @@ def integer_attention(step: Step, node: Node, op: QAttention) -> None:
         "unsigned_bytes": int(not step.target.signed),
     }
     most_keys, room, value_room = (ceil_div(highest(size), PANEL) * PANEL for size in (keys, depth, value_depth))
-    block = min(most_keys, form.key_block)
+    block, tile_step = min(most_keys, form.key_block), step.target.tile_panels * PANEL_STEP
     sizes = {
-        **dict.fromkeys(("visible", "biases", "seen"), most_keys * WORD),
-        "mask_columns": most_keys * MOST_PANELS * VECTOR if mask_by_query else 0,
-        "key_codes": most_keys * room * WORD // score_form,
-        "query_gains": room * WORD,
-        "value_codes": most_keys * value_room * WORD // value_form,
-        **dict.fromkeys(("value_steps", "value_means"), value_room * WORD),
-        "value_offsets": ceil_div(most_keys, form.key_block) * value_room * WORD,
-        "query_columns": room * VECTOR,
-        "query_codes": room * MOST_PANELS * VECTOR // score_form,
-        "scores": block * MOST_PANELS * VECTOR,
-        "weight_codes": block * MOST_PANELS * VECTOR // value_form,
-        "sums": value_room * MOST_PANELS * VECTOR,
+        **dict.fromkeys(("visible", "biases", "seen"), most_keys * STEP),
+        "mask_columns": most_keys * tile_step if mask_by_query else 0,
+        "key_codes": most_keys * room * STEP // score_form,
+        "query_gains": room * STEP,
+        "value_codes": most_keys * value_room * STEP // value_form,
+        **dict.fromkeys(("value_steps", "value_means"), value_room * STEP),
+        "value_offsets": ceil_div(most_keys, form.key_block) * value_room * STEP,
+        "query_columns": room * PANEL_STEP,
+        "query_codes": room * tile_step // score_form,
+        "scores": block * tile_step,
+        "weight_codes": block * tile_step // value_form,
+        "sums": value_room * tile_step,
     }
-    regions, end = {}, 0
-    for name, size in sizes.items():
-        regions[name], end = end, end + aligned(size)
-    step.reserve_scratch(end)
     step.call(
         "integer_attention",
         label=f"attention int{op.score_bits}, int{op.value_bits}",
@@ -118,6 +111,6 @@ def integer_attention(step: Step, node: Node, op: QAttention) -> None:
         key_multiple=PANEL,
         scale=op.scale,
         hiding_gap=float(HIDING_GAP),
-        regions=regions,
+        regions=step.scratch(**sizes),
         attend=instantiate(step, "attention_head", "attention_head", *(f".{x} = {y}" for x, y in constants.items())),
     )

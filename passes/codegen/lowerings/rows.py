@@ -5,6 +5,7 @@ from ir.dims import ceil_div, highest, product
 from ir.ops import Attention, MatMul, Normalize, Softmax
 from passes.codegen.costs import FAR_BYTES, TILE_MULTIPLE
 from passes.codegen.layout import PANEL
+from passes.codegen.row_passes import lower_row_passes
 from passes.codegen.stages import epilogue
 from passes.codegen.step import Step, lowering
 
@@ -15,12 +16,17 @@ def _whole_vectors(count: Dim) -> int:
     return highest(ceil_div(count, PANEL)) * PANEL
 
 
-@lowering(Normalize, Softmax, strided=True)
-def along_rows(step: Step, node: Node, op: Normalize | Softmax) -> None:
+@lowering(Normalize, strided=True)
+def normalize(step: Step, node: Node, op: Normalize) -> None:
+    lower_row_passes(step)
+
+
+@lowering(Softmax, strided=True)
+def softmax(step: Step, node: Node, op: Softmax) -> None:
     kind = step.type(node.output)
     step.reserve_scratch(4 * _whole_vectors(kind.channels))
     step.call(
-        op.kind.lower(),
+        "softmax",
         file="rows",
         work=kind.size + 60 * kind.rows,
         source=step.at(node.inputs[0]),
@@ -28,7 +34,6 @@ def along_rows(step: Step, node: Node, op: Normalize | Softmax) -> None:
         rows=kind.rows,
         columns=kind.channels,
         finish=epilogue(step, step.group, panel=False),
-        **op.attributes,
     )
 
 
