@@ -69,6 +69,11 @@ class Graph:
         return frozenset(self.outputs.values())
 
     @cached_property
+    def caches(self) -> list[str]:
+        """The state that has the shape of a decoder's keys and values."""
+        return [name for name in self.state if self.types[name].rank == 4]
+
+    @cached_property
     def symbols(self) -> list[Symbol]:
         return symbols_in(dim for kind in self.types.values() for dim in kind.shape)
 

@@ -63,3 +63,20 @@ void KERNEL(scatter)(const scatter_args *given, const worker *self)
                     copy_run(target, update, args.unit);
             }
 }
+
+void KERNEL(gather_filters)(const gather_filters_args *given, const worker *self)
+{
+    const gather_filters_args args = *given;
+    const span mine = share(self, args.count, 1);
+    for (size_t i = mine.first; i < mine.end; i++) {
+        const uint64_t filter = from_start(args.indices[i], args.filters);
+        if (filter >= args.filters) {
+            raise_fault(self);
+            return;
+        }
+        const size_t width = args.panel_filters, column = (size_t)filter % width;
+        const uint32_t *words = args.panels + ((size_t)filter - column) * args.steps + column;
+        for (size_t s = 0; s < args.steps; s++)
+            __builtin_memcpy(args.target + (i * args.steps + s) * sizeof *words, words + s * width, sizeof *words);
+    }
+}

@@ -17,6 +17,15 @@ typedef struct {
     indexed_moves moves;
 } gather_args;
 
+/* Picks whole filters out of a layer's panels, which are [panels][steps][panel_filters] words of 4 bytes. */
+typedef struct {
+    const uint32_t *panels;
+    const int64_t *indices;
+    uint8_t *target;
+    size_t count, filters, steps, panel_filters;
+} gather_filters_args;
+void KERNEL(gather_filters)(const gather_filters_args *, const worker *);
+
 typedef void scatter_combiner(uint8_t *target, const uint8_t *updates, size_t bytes);
 
 typedef struct {

@@ -26,6 +26,7 @@ from passes.codegen.program import TEMPLATES, StepInfo, aligned
 from passes.codegen.targets import Target
 from passes.codegen.views import Views
 
+GLANCE = 256  # bytes, evenly spaced, that tell most arrays apart
 PARALLEL_CYCLES = 12_000  # a shorter step gains less from a second thread than the hand-over costs
 
 
@@ -86,6 +87,7 @@ class Step:
     weight_bytes: int = 0
     prepared_bytes: int = 0
     scratch_bytes: int = 0
+    _by_glance: dict[tuple[int, bytes], list[int]] = field(default_factory=dict)  # offsets, by size and some bytes
     _stored: dict[str, Address] = field(default_factory=dict)
     _prepared: dict[str, Address] = field(default_factory=dict)
 
@@ -116,12 +118,17 @@ class Step:
         return self.views.joined.get(tensor) == (node.output, index)
 
     def store(self, array: Array) -> Address:
-        """Put data in weights.bin. What is stored must not depend on the target."""
-        address = Address("weights", offset=self.weight_bytes)
-        if array.size:
-            self.weights[self.weight_bytes] = np.ascontiguousarray(array)
+        """Put data in weights.bin, unless it is there already. What is stored must not depend on the target."""
+        array = np.ascontiguousarray(array)
+        content = array.reshape(-1).view(np.uint8)
+        alike = self._by_glance.setdefault((len(content), content[:: 1 + len(content) // GLANCE].tobytes()), [])
+        equal = (offset for offset in alike if np.array_equal(self.weights[offset].reshape(-1).view(np.uint8), content))
+        offset = next(equal, self.weight_bytes)
+        if array.size and offset == self.weight_bytes:
+            alike.append(offset)
+            self.weights[offset] = array
             self.weight_bytes += aligned(array.nbytes)
-        return address
+        return Address("weights", offset=offset)
 
     def temporary(self, size: Dim) -> Address:
         """Bytes that the workers share, alive from the first call that is given them to the last."""

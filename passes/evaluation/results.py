@@ -11,7 +11,7 @@ ROUNDINGS = ("Floor", "Ceil", "Round")
 
 def judged_outputs(graph: Graph) -> dict[str, str]:
     """All but a decoder's caches. Nobody reads those, and within a prompt their errors reach the other outputs."""
-    caches = {output for name, output in graph.state.items() if graph.types[name].rank == 4}
+    caches = {graph.state[name] for name in graph.caches}
     return {public: name for public, name in graph.outputs.items() if public not in caches} or dict(graph.outputs)
 
 

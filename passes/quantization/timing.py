@@ -10,6 +10,7 @@ from ir.dims import typical
 from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
 from passes.codegen import convolution
 from passes.codegen.convolution import Layer
+from passes.codegen.convolution.gemm import FEW_ROWS
 from passes.codegen.layout import PANEL
 from passes.codegen.targets import TARGETS, Target
 from passes.quantization.activations import ActivationFormat, PerRow, Static
@@ -33,12 +34,22 @@ def on_references(cycles: Callable[[Target], float]) -> float:
 
 def float_cycles(layer: Layer, has_int8_weights: bool = False) -> float:
     """From a float input."""
-    return on_references(partial(convolution.cycles, replace(layer, has_int8_weights=has_int8_weights)))
+    return _layer_cycles(replace(layer, has_int8_weights=has_int8_weights))
 
 
 def integer_cycles(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> float:
     """From codes, with each CPU's best kernel for such weights."""
-    return on_references(partial(convolution.cycles, layer.reading(codes.dtype, codes.top, weights.limit, weights.run)))
+    return _layer_cycles(layer.reading(codes.dtype, codes.top, weights.limit, weights.run))
+
+
+def _layer_cycles(layer: Layer) -> float:
+    """A decoder's samples are prompts. Its answers are taken to be as long, and each token reads all the weights."""
+    cycles = on_references(partial(convolution.cycles, layer))
+    if not layer.decodes:
+        return cycles
+    # The kernel that reads int8 weights from floats is chosen only if the prompts are short too.
+    token = replace(layer, positions=(1,), has_int8_weights=layer.has_int8_weights and layer.rows <= FEW_ROWS)
+    return cycles + layer.rows * on_references(partial(convolution.cycles, token))
 
 
 def rescaling_cycles(layer: Layer, inputs: ActivationFormat) -> float:

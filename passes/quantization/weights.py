@@ -13,6 +13,7 @@ from passes.quantization.plan import Choice, Plan
 from passes.quantization.rounding import round_filters, round_to_nearest
 from passes.quantization.scales import LayerInput
 from passes.quantization.tables import emit_lookup, is_embedding
+from passes.quantization.tying import emit_tied_lookup, tied_tables
 from passes.support import cache, memory
 from passes.support.parallel import in_parallel
 from passes.support.progress import progress
@@ -43,12 +44,24 @@ class WeightRounder:
             zip([node.output for node in nodes], progress(work, "rounding weights", len(nodes)), strict=True)
         )
 
+        tied, constants = tied_tables(graph, nodes), dict[str, str]()
+
+        def integers(builder: Builder, layer: str) -> str:
+            if layer not in constants:
+                constants[layer] = builder.constant(rounded[layer].weights)
+            return constants[layer]
+
         def rule(builder: Builder, node: Node) -> str | None:
             if (name := node.output) in rounded:
-                return _emit_layer(builder, node, choices[name], inputs[name], rounded[name])
-            if is_embedding(graph, node) and node.name not in plan.skipped:
+                return _emit_layer(builder, node, choices[name], inputs[name], rounded[name], integers(builder, name))
+            if not is_embedding(graph, node) or node.name in plan.skipped:
+                return None
+            if name not in tied:
                 return emit_lookup(builder, node)
-            return None
+            layer = tied[name].output
+            return emit_tied_lookup(
+                builder, node, integers(builder, layer), rounded[layer].scales, inputs[layer].scales
+            )
 
         return rewrite(graph, rule)
 
@@ -97,11 +110,13 @@ def _can_multiply(graph: Graph, x: LayerInput, choice: Choice) -> bool:
     return choice.codes.dtype == CODE or graph.types[x.tensor].dtype != FLOAT
 
 
-def _emit_layer(builder: Builder, node: Node, choice: Choice, x: LayerInput, rounded: RoundedLayer) -> str:
+def _emit_layer(
+    builder: Builder, node: Node, choice: Choice, x: LayerInput, rounded: RoundedLayer, weights: str
+) -> str:
     op = ops.QConv(**node.op.attributes, density=choice.density)
     bias = builder.constants[node.operands["bias"]] + rounded.correction
     zero_points = x.zero_points.astype(choice.codes.dtype)
     if x.row_scales is None:
-        return builder.emit(op, x.tensor, rounded.weights, rounded.scales, bias, zero_points)
-    sums = builder.emit(op, x.tensor, rounded.weights, rounded.scales, np.zeros_like(bias), zero_points)
+        return builder.emit(op, x.tensor, weights, rounded.scales, bias, zero_points)
+    sums = builder.emit(op, x.tensor, weights, rounded.scales, np.zeros_like(bias), zero_points)
     return builder.map("Fma", sums, x.row_scales, bias)

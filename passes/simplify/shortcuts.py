@@ -22,7 +22,7 @@ class TakeShortcuts:
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
         shorter = rewrite(graph, pool_first, upsample_last, look_up_one_hot, lay_column_flat, project_lone_query)
-        shorter = rewrite(shorter, map_table)
+        shorter = rewrite(shorter, map_table, scale_lone_channel)
         return graph if shorter.nodes == graph.nodes else choose_layouts(shorter)
 
 
@@ -168,3 +168,14 @@ def project_lone_query(builder: Builder, node: Node) -> str | None:
 def _dense_layer(builder: Builder, tensor: str) -> Node | None:
     node = private_producer(builder, tensor)
     return node if node and isinstance(node.op, Conv) and node.op.is_pointwise else None
+
+
+def scale_lone_channel(builder: Builder, node: Node) -> str | None:
+    """A dense layer on one channel only scales it, as rotary embeddings do with positions.
+
+    Left a layer, it could have its input rounded, and a position far beyond the samples' would be lost.
+    """
+    if not isinstance(node.op, Conv) or not node.op.is_pointwise or node.inputs[1] not in builder.constants:
+        return None
+    x, weights, bias = node.inputs
+    return builder.map("Fma", x, builder.constants[weights].ravel(), bias) if builder.shape(x)[-1] == 1 else None

@@ -10,7 +10,7 @@ import pytest
 import runtime
 from ir import UserError
 from passes import Config, compile_model
-from tests.support.decoders import DEPTH, HEADS, SHARED, WIDTH, decoder, detector, merged_decoder, prompt
+from tests.support.decoders import DEPTH, HEADS, SHARED, VOCABULARY, WIDTH, decoder, detector, merged_decoder, prompt
 from tests.support.onnx_text import normal, plain_session
 
 PROMPTS = [prompt(20 + seed, seed=seed) for seed in range(12)]
@@ -228,3 +228,8 @@ def test_state_can_be_turned_off(tmp_path):
     model = runtime.load(build(tmp_path / "bundle", detector(), precision="float32", shapes=shapes, state={}))
     with pytest.raises(runtime.InputError, match="no state"):
         model.stream()
+
+
+def test_tied_embeddings_are_stored_once(talker, small):
+    assert (talker / "weights.bin").stat().st_size < 1.9 * VOCABULARY * WIDTH
+    assert "gather_filters" in [step.kernel for step in small.stream().profile(prompt(3))]

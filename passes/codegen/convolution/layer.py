@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ir import Graph, Node
-from ir.dims import ceil_div, highest, typical
+from ir.dims import ceil_div, highest, lowest, typical
 from ir.ops import Convolution, QConv
 from ir.tensors import CODE, FLOAT, WIDE_CODE
 from passes.codegen.layout import PANEL, STEP
@@ -31,6 +31,7 @@ class Layer:
     limit: int = 0  # no weight is greater in size
     has_int8_weights: bool = False
     run: int = 0  # the steps that a 16-bit lane can sum: see runs.py
+    decodes: bool = False  # a stream runs it again for each new token, on one row
 
     @classmethod
     def of(cls, graph: Graph, node: Node) -> "Layer":
@@ -45,6 +46,7 @@ class Layer:
             density=node.op.density if isinstance(node.op, QConv) else 1,
             has_constant_weights=node.inputs[1] in graph.constants,
             has_int8_weights=weights.dtype == np.int8,
+            decodes=bool(graph.caches) and lowest(result.rows) == 1 < highest(result.rows),
         )
 
     def reading(self, dtype: np.dtype[Any], top: int, limit: int, run: int = 0) -> "Layer":

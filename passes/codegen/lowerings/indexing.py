@@ -18,6 +18,7 @@ from ir.ops import (
     Trim,
 )
 from ir.ops.regions import MOST_POINTS, RoiAlign
+from passes.codegen.convolution.tied import look_up_filters
 from passes.codegen.layout import PANEL
 from passes.codegen.lowerings.movement import copy_whole
 from passes.codegen.lowerings.walks import byte_strides, instantiate, number_type
@@ -82,7 +83,10 @@ def _moves(step: Step, node: Node, op: Gather | GatherAlong | Scatter, source: s
 
 @lowering(Gather, GatherAlong)
 def gather(step: Step, node: Node, op: Gather | GatherAlong) -> None:
-    fault, moves = _outside(step.type(node.inputs[0]).shape[op.axis]), _moves(step, node, op, node.inputs[0])
+    fault = _outside(step.type(node.inputs[0]).shape[op.axis])
+    if look_up_filters(step, node, fault):
+        return
+    moves = _moves(step, node, op, node.inputs[0])
     step.call("gather", work=step.type(node.output).size // 2, fault=fault, moves=moves)
 
 

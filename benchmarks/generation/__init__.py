@@ -1,0 +1,1 @@
+"""Models with state beside their peers: language models and Whisper. See docs/state.md."""
