@@ -18,15 +18,19 @@ from ir.tensors import Array, TensorType
 LARGEST_SETTING = 16  # elements; an input with more is data, even if every sample has the same
 
 
-def steady_value(name: str, types: Mapping[str, TensorType], samples: Sequence[Mapping[str, Array]]) -> Array | None:
-    """The value that all samples give a small input, unless it is a length that would change with their sizes."""
-    if name == SEED or not samples or not types[name].is_static or np.size(samples[0][name]) > LARGEST_SETTING:
+def steady_value(name: str, kind: TensorType, samples: Sequence[Mapping[str, Array]]) -> Array | None:
+    """The value that all samples give a small input."""
+    if not samples or name not in samples[0] or not kind.is_static or samples[0][name].size > LARGEST_SETTING:
         return None
-    first = samples[0]
-    lengths = [n for key in first if key in types for n, dim in zip(first[key].shape, types[key].shape) if n != dim]
-    if types[name].dtype.kind in "iu" and np.isin(first[name], lengths).any():
-        return None
-    return first[name] if all(np.array_equal(sample[name], first[name]) for sample in samples) else None
+    first = samples[0][name]
+    return first if all(np.array_equal(sample[name], first) for sample in samples) else None
+
+
+def is_length(value: Array, graph: Graph, sample: Mapping[str, Array]) -> bool:
+    """Whether an input repeats a symbolic size of the sample, and so would change with it."""
+    shapes = ((sample[name].shape, graph.types[name].shape) for name in graph.inputs if name in sample)
+    lengths = [size for sizes, dims in shapes for size, dim in zip(sizes, dims) if not isinstance(dim, int)]
+    return value.dtype.kind in "iu" and bool(np.isin(value, lengths).any())
 
 
 @dataclass(frozen=True)

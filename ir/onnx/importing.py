@@ -19,7 +19,7 @@ from ir.onnx.dtypes import SUPPORTED, computed_as, numpy_type
 from ir.onnx.evidence import observed_counts
 from ir.onnx.functions import inlined
 from ir.onnx.inputs import ModelInput, Shapes, constant_inputs, input_types, model_inputs, optional_inputs
-from ir.onnx.measuring import Measurer, SteadyInputs
+from ir.onnx.measuring import LEAST_ROOM, Measurer, SteadyInputs
 from ir.onnx.registry import OLDEST_OPSET
 from ir.onnx.scope import Result, Scope
 from ir.onnx.shadowing import without_shadowing
@@ -28,7 +28,7 @@ from ir.onnx.usage import Usage
 from ir.onnx.values import Emitter, Value, check_size, where
 from ir.tensors import INDEX, Array, TensorType
 
-ROOM, LEAST_ROOM = 4, 2  # multiples of the largest size that values give the samples
+ROOM = 4  # times the largest size that values give the samples
 MOST_GROWTH = 16  # times more, where `shapes` allows inputs that much longer than the samples
 ROOMY_BYTES = 1 << 29  # a tensor that would be larger than this gets less room
 

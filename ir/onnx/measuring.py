@@ -12,7 +12,7 @@ from ir.bounds import proved_bounds
 from ir.dims import Dim, highest
 from ir.errors import UserError
 from ir.graph import Graph
-from ir.onnx.evidence import steady_value, typical_count
+from ir.onnx.evidence import is_length, steady_value, typical_count
 from ir.onnx.scalars import Scalars, grid, shape_arithmetic, values_at
 from ir.onnx.usage import Usage
 from ir.onnx.values import Value
@@ -20,7 +20,8 @@ from ir.tensors import INDEX, Array
 
 TRIAL_BOUND = 1 << 24  # stands in until the samples have been run, and is the most that a proof may give
 SMALL_BOUND = 1 << 12  # a proved bound up to this costs too little to look for a better one
-LEAST_BOUND = 64  # since a multiple of a tiny count is little room
+LEAST_ROOM = 2  # times the largest count of the samples
+LEAST_BOUND = 64  # where there is more room than that, since a multiple of a tiny count is little
 UNSEEN_BOUND = 1 << 10  # for a size in a branch or loop that no sample enters
 
 
@@ -71,13 +72,17 @@ class Measurer:
         """Compute every size anew from here on."""
         self.scalars, self._sizes = Scalars(), {}
 
-    def fix_sources(self, x: Value) -> None:
+    def fix_sources(self, x: Value, must: bool = True) -> None:
         """If x is computed only from inputs that never vary, start again with those as constants."""
-        graph = x.emitter.finish({x.name: x.name})
-        sources = [name for name in graph.inputs if name in graph.upstream([x.name])]
-        types = {name: graph.types[name] for name in graph.inputs}
-        values = {name: v for name in sources if (v := steady_value(name, types, self.usage.samples)) is not None}
-        if sources and len(values) == len(sources):
+        graph, samples = x.emitter.finish({x.name: x.name}), self.usage.samples
+        sources = graph.upstream([x.name])
+        values = {}
+        for name in (name for name in graph.inputs if name in sources):
+            value = steady_value(name, graph.types[name], samples)
+            if value is None or (not must and (len(samples) == 1 or is_length(value, graph, samples[0]))):
+                return
+            values[name] = value
+        if values:
             raise SteadyInputs(values)
 
     def size(self, count: Value, key: str, place: str) -> Dim:
@@ -104,8 +109,7 @@ class Measurer:
             cure = f"Give samples under `calibration.data`, or set `bounds: {{{key!r}: 1000}}` to the most it may be."
             cure += "\nIf an input decides it that never varies, give its value under `constants`."
             raise UserError(f"the inputs' values decide the size {key!r}, which has no bound", place=place, cure=cure)
-        if len(self.usage.samples) > 1:
-            self.fix_sources(count)
+        self.fix_sources(count, must=False)
         self.sampled.add(name)
         if self.counts is None:
             count.emitter.limits_sizes = False
@@ -115,7 +119,7 @@ class Measurer:
     def _from_samples(self, low: int, most: int, counts: Sequence[int]) -> Bound:
         if not counts:
             return Bound(low, min(most, max(low, UNSEEN_BOUND)), reason="though no sample needs it")
-        wanted = max(max(counts) * self.room, LEAST_BOUND)
+        wanted = max(max(counts) * self.room, LEAST_BOUND if self.room > LEAST_ROOM else LEAST_ROOM)
         high = min(most, 2 ** math.ceil(math.log2(wanted)))
         return Bound(low, high, typical_count(counts), f"as the samples reach {max(counts)}")
 

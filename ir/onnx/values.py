@@ -228,11 +228,13 @@ class Value:
         x, before, after = self, [], []
         for axis, size in enumerate(self.shape):
             first, last = amounts.get(axis, (0, 0))
-            if lowest(size + first + last) >= 0 > highest(size + minimum(first, 0) + minimum(last, 0)):
-                first, last = -size, size + first + last  # nothing of x is left
-            before.append(maximum(first, 0))
-            after.append(maximum(last, 0))
-            x = x.slice(axis, before[-1] - first, size + first + last - before[-1] - after[-1])
+            total, cropped = size + first + last, size + minimum(first, 0) + minimum(last, 0)
+            start, ahead = maximum(-first, 0), maximum(first, 0)
+            if cropped != size and lowest(cropped) < 0:  # a crop may go past x, into the padding on its other side
+                start, ahead, cropped = minimum(start, size), minimum(ahead, total), maximum(cropped, 0)
+            before.append(ahead)
+            after.append(total - ahead - cropped)
+            x = x.slice(axis, start, cropped)
         return x.apply(ops.Pad(tuple(before), tuple(after)), fill) if any(map(highest, before + after)) else x
 
     def take(self, axis: int, indices: Value | ArrayLike) -> Value:

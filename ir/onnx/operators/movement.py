@@ -46,12 +46,15 @@ def _computed_shape(site: Site, x: Value, shape: Value, allowzero: int) -> list[
     """A size that only the run gives may turn out to be Reshape's 0 or -1."""
     counts = site.elements(shape)
     known = [site.scope.measurer.known(each) for each in counts]
-    if sum(each is None or each == -1 for each in known) == 1:  # the others leave it no choice
+    may_be_empty = lowest(x.size) == 0
+    if sum(each is None or each == -1 for each in known) == 1 and not may_be_empty:  # the others leave it no choice
         return [-1 if each is None else each for each in known]
     if not allowzero:
         counts = [where(n.equals(0), size, n) for n, size in zip(counts, x.shape)] + counts[x.rank :]
     rest = site.value(x.size, INDEX) / -reduce(Value.__mul__, counts)
-    resolved = (where(each.equals(-1), rest, each).minimum(x.size) for each in counts)
+    resolved = [where(each.equals(-1), rest, each) for each in counts]
+    if not may_be_empty:
+        resolved = [each.minimum(x.size) for each in resolved]  # which proves a bound
     return [site.dims(count)[0] if size is None else size for count, size in zip(resolved, known)]
 
 

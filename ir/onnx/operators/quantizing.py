@@ -1,6 +1,6 @@
 """Into and out of quantized tensors."""
 
-from ir.errors import require
+from ir.dims import same
 from ir.onnx.codes import dequantize, quantize
 from ir.onnx.dtypes import SUPPORTED, numpy_type
 from ir.onnx.registry import MICROSOFT, importer
@@ -64,5 +64,5 @@ def _spread(site: Site, parameter: Value, x: Value, axis: int, block_size: int) 
         return parameter.take(axis, site.iota(x.shape[x.axis(axis)]) / block_size)
     if parameter.rank > 1:
         return parameter
-    require(parameter.size == x.shape[x.axis(axis)], f"{parameter.type} does not fit axis {axis} of {x.type}")
+    same(parameter.size, x.shape[x.axis(axis)], f"the sizes of {parameter.type} and axis {axis} of {x.type}")
     return parameter.along(x.axis(axis), x.rank)

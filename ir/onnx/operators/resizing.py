@@ -1,9 +1,9 @@
 """Resize and Upsample."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -84,9 +84,9 @@ def _to_sizes(site: Site, olds: list[Dim], news: list[Dim], policy: str) -> list
     require(len(olds) == len(news), f"it needs {len(olds)} sizes, not {len(news)}")
     if policy == "stretch":
         return [Stretch(old, new, site.value(new, FLOAT) / old) for old, new in zip(olds, news)]
-    before, after = ([site.static(size, "a size whose aspect is kept") for size in sizes] for sizes in (olds, news))
-    scale = (min if policy == "not_larger" else max)(map(Fraction, after, before))
-    return [Stretch(old, math.floor(scale * old + 0.5), site.value(float(scale))) for old in before]
+    ratios = (site.value(new, FLOAT) / old for old, new in zip(olds, news))
+    scale = reduce(Value.minimum if policy == "not_larger" else Value.maximum, ratios)
+    return [Stretch(old, site.dims(scale * old + 0.5)[0], scale) for old in olds]
 
 
 def _by_scales(site: Site, olds: list[Dim], scales: Value) -> list[Stretch]:

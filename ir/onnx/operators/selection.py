@@ -65,6 +65,7 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
+    boxes = boxes.split_axis(-1, 4)  # if that size is symbolic
     if center_point_box:
         centres, halves = boxes.slice(-1, 0, 2), boxes.slice(-1, 2, 2) / 2
         boxes = concat([centres - halves, centres + halves], -1)

@@ -175,6 +175,27 @@ def test_an_axis_that_is_1_at_run_time_broadcasts(step):
         interpret(graph, {"a": normal(2, 3), "b": normal(3, 3)})
 
 
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_resize_keeps_the_aspect_of_symbolic_sizes(policy):
+    step = f'y = Resize<keep_aspect_ratio_policy = "{policy}", mode = "linear">(x, , , sizes)'
+    model = parse(f"(float[h, w] x) => (float[a, b] y) {{ {step} }}", sizes=[7, 8])
+    graph = import_model(model, {"x": [(2, 12), (2, 12)]})
+    for shape in [(2, 12), (11, 3), (5, 5)]:
+        check(model, graph, {"x": normal(*shape)})
+
+
+@pytest.mark.parametrize(("pads", "expected"), [([-4, 2], [0]), ([2, -4], [0]), ([-1, 1], [2, 3, 0])])
+def test_a_crop_may_go_past_a_symbolic_axis(pads, expected):
+    graph = import_model(parse("(float[n] x) => (float[m] y) { y = Pad(x, pads) }", pads=pads), {"x": [(2, 9)]})
+    assert interpret(graph, {"x": np.float32([1, 2, 3])})["y"].tolist() == expected
+
+
+def test_an_empty_tensor_takes_a_computed_shape():
+    model = parse("(float[n, 3] x, int64[2] s) => (float[a, b] y) { y = Reshape<allowzero = 1>(x, s) }")
+    samples = [{"x": normal(2, 3), "s": np.array([3, 2])}, {"x": normal(0, 3), "s": np.array([5, 0])}]
+    check(model, import_model(model, {"x": [(0, 4), 3]}, Usage(samples)), samples[1])
+
+
 def test_the_batch_of_a_product_broadcasts():
     model = parse("(float[m, 2, 3] a, float[n, 3, 2] b) => (float[k, 2, 2] y) { y = MatMul(a, b) }")
     graph = import_model(model, {"a": [(1, 4), 2, 3], "b": [(1, 4), 3, 2]})
