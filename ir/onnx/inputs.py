@@ -32,7 +32,27 @@ def model_inputs(model: onnx.ModelProto) -> list[ModelInput]:
     """What a caller must supply."""
     graph = model.graph
     constants = {*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)}
-    return [describe_input(each) for each in graph.input if each.name not in constants]
+    depths = _cache_depths(graph)
+    return [_with_depth(describe_input(each), depths) for each in graph.input if each.name not in constants]
+
+
+def _cache_depths(graph: onnx.GraphProto) -> dict[str, int]:
+    """The depth of a head, by cache. ONNX Runtime's GenAI builder declares it symbolic, though only one size works."""
+    caches_at = {"GroupQueryAttention": slice(3, 5), "MultiHeadAttention": slice(6, 8)}
+    declared = {info.name: info.type.tensor_type.shape.dim for info in (*graph.value_info, *graph.output)}
+    depths = {}
+    for node in graph.node:
+        if node.op_type in caches_at and node.output and (dims := declared.get(node.output[0])):
+            heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)
+            if heads > 0 and dims[-1].dim_value > 0:
+                depths |= dict.fromkeys(node.input[caches_at[node.op_type]], dims[-1].dim_value // heads)
+    return depths
+
+
+def _with_depth(declared: ModelInput, depths: Mapping[str, int]) -> ModelInput:
+    if declared.name in depths and declared.dims and isinstance(declared.dims[-1], str):
+        return replace(declared, dims=(*declared.dims[:-1], depths[declared.name]))
+    return declared
 
 
 def optional_inputs(model: onnx.ModelProto) -> list[ModelInput]:

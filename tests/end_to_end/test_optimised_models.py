@@ -12,8 +12,9 @@ from tests.cases.other_domains import rotations
 from tests.support.onnx_text import kinds, normal, parse, plain_session
 
 DECODER = """(
-    float[1, n, 64] x, int64[1, total] attention_mask, float[1, 2, past, 16] past_key, float[1, 2, past, 16] past_value
-) => (float y, float present_key, float present_value) <int64[1] one = {1}> {
+    float[1, n, 64] x, int64[1, total] attention_mask,
+    float[1, 2, past, cache_dim] past_key, float[1, 2, past, cache_dim] past_value
+) => (float[1, n, 64] y, float present_key, float present_value) <int64[1] one = {1}> {
     packed = MatMul(x, w)
     count = ReduceSum(attention_mask, one)  last = Sub(count, one)  lasts = Cast <to = 6> (last)
     size = Size(attention_mask)  total = Cast <to = 6> (size)
@@ -35,8 +36,7 @@ def test_their_layers_are_calibrated_like_float_ones(name, layers, tmp_path):
 def test_group_query_attention_grows_its_cache_in_place(tmp_path, caplog):
     cos, sin = np.float32(rotations(32, 8))
     source = parse(DECODER, w=normal(64, 128) / 8, cos=cos, sin=sin)
-    cache = [1, 2, "0..24", 16]
-    shapes = {"x": [1, "1..8", 64], "attention_mask": [1, "1..32"], "past_key": cache, "past_value": cache}
+    shapes = {"x": [1, "1..8", 64], "attention_mask": [1, "1..32"]}
     config = Config(output=tmp_path / "bundle", precision="float32", shapes=shapes, state={"past_*": "present_*"})
     stream, session = runtime.load(compile_model(config, source)).stream(), plain_session(source)
     assert "grows 2 of them in place" in caplog.text
