@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ir import UserError
@@ -34,8 +35,13 @@ def run(command: Sequence[str], mode: str, folder: Path) -> int:
     paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"OCTAVO_DROPIN_MODE": mode, "OCTAVO_DROPIN_FOLDER": str(folder.absolute())}
     process = subprocess.Popen(command, env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(paths)})
-    # The terminal sends Ctrl-C to the program too, and what follows is for it to decide. So a server can be recorded.
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def pass_on_interrupt(*_: object) -> None:
+        if not _terminal_interrupts_both():
+            process.send_signal(signal.SIGINT)
+
+    # What follows an interrupt is for the program to decide. So a server can be recorded until Ctrl-C.
+    interrupt = signal.signal(signal.SIGINT, pass_on_interrupt)
     terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
     try:
         status = process.wait()
@@ -43,3 +49,13 @@ def run(command: Sequence[str], mode: str, folder: Path) -> int:
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, terminate)
     return status if status >= 0 else 128 - status
+
+
+def _terminal_interrupts_both() -> bool:
+    """Ctrl-C reaches the whole foreground job, and a second interrupt would cut the program's cleaning up short."""
+    if sys.platform == "win32":
+        return True
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

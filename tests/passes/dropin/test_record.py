@@ -76,6 +76,19 @@ def test_modules_children_and_signals(app):
     assert "seen: [1, 3, 8, 11]" in next(app.glob("kept/model-*/config.yaml")).read_text()
 
 
+def test_a_server_is_recorded_until_it_is_interrupted(app):
+    (app / "server.py").write_text(
+        "import time, onnxruntime\n"
+        "onnxruntime.InferenceSession('det.onnx').run(None, {'x': [[1, 2], [3, 4]]})\n"
+        "print('serving', flush=True)\n"
+        "time.sleep(60)\n"
+    )
+    process = spawn("record", "--no-build", "kept", "server.py", cwd=app)
+    assert process.stdout.readline() == "serving\n"
+    process.send_signal(signal.SIGINT)
+    assert finish(process).code == 128 + signal.SIGINT and list(app.glob("kept/det-*/config.yaml"))
+
+
 def test_mistakes(app):
     octavo("exec", app / "nowhere", app / "app/main.py").refused("no such folder")
     octavo("record", app / "kept", app / "missing.py").refused("no such script")
