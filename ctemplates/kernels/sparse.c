@@ -4,7 +4,7 @@
 enum { BAND = SPARSE_BAND, SEGMENT = SPARSE_SEGMENT, BAND_PANELS = BAND / LANES };
 enum { SPARSE_ROWS = 56 }; /* whose sums are kept at once: a 7x7 map's fit */
 
-/* Each defines an `entry` of 8 bytes, pack_band, list_codes and add_listed. */
+/* Each defines an `entry`, pack_band, list_codes and add_listed. */
 #if NATIVE_BYTES == 64
 #include "simd/sparse_avx512.h"
 #else
@@ -36,7 +36,7 @@ static pixel_lists list_pixel(const sparse_args *a, const uint8_t *codes, uint8_
     starts[0] = end;
     for (size_t c = 0; c < a->channels; c += SEGMENT)
         starts[c / SEGMENT + 1] = end = list_codes(end, codes + c, a->peaks + c, size_min(SEGMENT, a->channels - c));
-    *free = (uint8_t *)(end + 1);
+    *free = (uint8_t *)starts + round_up((size_t)((uint8_t *)(end + 1) - (uint8_t *)starts), sizeof *starts);
     return starts;
 }
 

@@ -5,9 +5,8 @@
 #include "simd/vector.h"
 
 typedef struct {
-    struct {
-        uint8_t code, channel;
-    } of[4];
+    uint32_t codes;
+    uint16_t places[4]; /* of their channels' weights */
 } entry;
 
 /* One channel's weights, from int32, in the order that add_listed's shuffles undo. */
@@ -20,36 +19,44 @@ INLINE void pack_band(int8_t *target, const vi *panels)
     }
 }
 
-/* Returns the end of the list, and may write 32 bytes beyond it. Zeros fill the last entry. */
+/* Returns the end of the list. Zeros fill the last entry. */
 static entry *list_codes(entry *list, const uint8_t *codes, const uint8_t *peaks, size_t channels)
 {
     (void)peaks; /* these sums cannot overflow */
-    uint16_t *const found = (uint16_t *)(void *)list;
-    ni channel = (ni){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 8;
+    uint8_t found[SPARSE_SEGMENT + LANES];
+    uint16_t places[SPARSE_SEGMENT + LANES];
+    ni place = (ni){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * SPARSE_BAND << 8;
     size_t count = 0;
-    for (size_t c = 0; c < channels; c += LANES, channel += LANES << 8) {
+    for (size_t c = 0; c < channels; c += LANES, place += LANES * SPARSE_BAND << 8) {
         const ni some = ni_load_codes(codes + c);
         const __mmask16 present = _mm512_test_epi32_mask((__m512i)some, (__m512i)some);
-        const ni packed = (ni)_mm512_maskz_compress_epi32(present, (__m512i)(some | channel));
-        STORE(nh, found + count, __builtin_convertvector(packed, nh));
+        const ni packed = (ni)_mm512_maskz_compress_epi32(present, (__m512i)(some | place));
+        STORE(vb, found + count, __builtin_convertvector(packed, vb));
+        STORE(nh, places + count, __builtin_convertvector(packed >> 8, nh));
         count += (size_t)__builtin_popcount(present);
     }
-    STORE(uint64_t, found + count, 0);
-    return list + ceil_div(count, 4);
+    STORE(uint32_t, found + count, 0);
+    STORE(uint64_t, places + count, 0);
+    for (size_t k = 0; k < count; k += 4, list++) {
+        list->codes = LOAD(uint32_t, found + k);
+        copy_bytes(list->places, places + k, sizeof list->places);
+    }
+    return list;
 }
 
 /* Adds a list's products to one row of each panel's sums. Two rounds of shuffles interleave four channels' weights. */
 INLINE void add_listed(vi *sums, const entry *list, const entry *end, const int8_t *weights)
 {
-    const __m512i even_bytes = (__m512i)nu_splat(0x06040200);
+    if (list == end)
+        return;
     nu total[BAND_PANELS];
     UNROLLED for (size_t k = 0; k < BAND_PANELS; k++) total[k] = sums[k * SPARSE_ROWS].part[0];
     for (; list != end; list++) {
-        const nu codes = (nu)_mm512_shuffle_epi8(_mm512_set1_epi64(LOAD(int64_t, list)), even_bytes);
+        const nu codes = nu_splat(list->codes);
         UNROLLED for (size_t k = 0; k < BAND_PANELS; k += 4) {
             __m512i w[4];
             UNROLLED for (size_t j = 0; j < 4; j++) {
-                w[j] = *(const __m512i *)(const void *)(weights + list->of[j].channel * (size_t)SPARSE_BAND + k * LANES);
+                w[j] = *(const __m512i *)(const void *)(weights + list->places[j] + k * LANES);
                 PIN(w[j]);
             }
             const __m512i low01 = _mm512_unpacklo_epi8(w[0], w[1]), high01 = _mm512_unpackhi_epi8(w[0], w[1]);

@@ -15,7 +15,7 @@ from passes.codegen.targets import Target
 
 CHANNEL_MULTIPLE = 32  # a register of codes, with AVX2
 BLOCK_ROWS = 224  # a 14x14 map is one block
-ENTRY_BYTES = 8  # of a list's entry, or of a pointer
+ENTRY_BYTES = 8  # of a pointer, and the most that a list takes for a code
 USUAL_CODE = 25  # among those that are not zero, in the ResNets' last layers
 
 

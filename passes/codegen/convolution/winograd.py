@@ -100,11 +100,12 @@ def _is_exact(filters: Filters) -> bool:
 
 
 def _may_pair(filters: Filters) -> bool:
-    """Whether a transformed code plus a transformed weight fits int16. F(4x4, 3x3) is tightest at the point (1, 1).
-    There a code is at most 68 top, and a weight 16 times the sum of its 9 taps; elsewhere 50 top and 84 * 128."""
+    """Whether a transformed code plus a transformed weight fits int16. In F(4x4, 3x3), a code is within 50 top and a
+    weight within 144 * 128, which always fits; but at the point (1, 1) a code is in -32 top..68 top, and a weight is
+    16 times the sum of its 9 taps."""
     if filters.layer.dtype == WIDE_CODE:
         return True
-    taps = np.abs(filters.matrix.reshape(len(filters.matrix), 9, -1), dtype=np.int16).sum(1, np.int16)
+    taps = filters.matrix.reshape(len(filters.matrix), 9, -1).sum(1, np.int16)
     return 68 * filters.layer.top + 16 * int(taps.max()) <= INT16_MAX
 
 
