@@ -119,7 +119,7 @@ def main(family: str, architecture: str, shape: str, file: str) -> None:
         tuple(example.values()),
         file,
         input_names=list(example),
-        output_names=["logits", "boxes"] if family == "detector" else ["logits"],
+        output_names={"detector": ["logits", "boxes"], "yolo": ["output0"]}.get(family, ["logits"]),
         opset_version=17,
         dynamo=False,
     )

@@ -73,6 +73,7 @@ static void compute_panels(const depthwise_args *a, const band *b, span panels)
     panel p = {.twin_sums = b->ring_pixels * sizeof(vf)};
     if (a->feeder) {
         select_panels(&p, a->feeder, b->patches, panels.first, panels.end - panels.first, columns_of(a, panels.first));
+        prefetch_offsets(p.offsets, a->rings);
         p.ahead = (uintptr_t)a->feeder->weights + panels.end * p.steps * PANEL_STEP_BYTES;
         p.pace = prefetch_pace((b->inputs.end - b->inputs.first) * a->input.x.size);
     }

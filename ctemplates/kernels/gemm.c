@@ -73,6 +73,7 @@ static void compute_band(const gemm_args *a, const patch_block *b, span panels, 
         for (size_t k = 0; k < count; k += TILE_PANELS) {
             select_panels(&p, &a->layer, b->x, panels.first + k, size_min(TILE_PANELS, count - k),
                           size_min(LANES, columns.end - columns.first - k * LANES));
+            prefetch_offsets(p.offsets, TILE_PANELS);
             multiply_chunk(a, sums + k * a->chunk_rows, b, row, rows, &p);
         }
         for (size_t k = 0, column = columns.first; k < count; k++, column += LANES)

@@ -118,10 +118,13 @@ INLINE void paired_tile(const size_t rows, const size_t parts, uint8_t *sums, si
     }
     const uint8_t *w = p->weights, *const end = w + p->steps * PANEL_STEP_BYTES;
     do {
-        const uint8_t *const line_end = w + size_min(LINE_STEPS * PANEL_STEP_BYTES, (size_t)(end - w));
-        while (line_end - w >= 3 * PANEL_STEP_BYTES)
+        /* A plain step follows a line's triples. A second one at the very end counts as a line with none. */
+        const uint8_t *const triples_end = end - w > (LINE_STEPS - 1) * PANEL_STEP_BYTES
+                                               ? w + (LINE_STEPS - 1) * PANEL_STEP_BYTES
+                                               : end - (size_t)(end - w) % (3 * PANEL_STEP_BYTES);
+        while (w != triples_end)
             TRIPLE_STEP();
-        while (w != line_end)
+        if (w != end)
             TILE_STEP(total[r][i] = add_products(total[r][i], a, b, is_int16));
     } while (w != end);
     FOR_SUMS(STORE(nu, at, total[r][i]))

@@ -42,4 +42,11 @@ INLINE size_t prefetch_pace(size_t rows)
     return ceil_div(TILE_PANELS * PANEL_STEP_BYTES, ceil_div(size_max(1, rows), CODE_ROWS));
 }
 
+/* Those of the panels that follow these `count`. A tile can start nothing before it has its own. */
+INLINE void prefetch_offsets(const int32_t *offsets, size_t count)
+{
+    for (size_t k = count; offsets && k < 2 * count; k++)
+        __builtin_prefetch((const void *)((uintptr_t)offsets + k * sizeof(vi)));
+}
+
 #endif

@@ -203,8 +203,10 @@ static void compute_panels(const winograd_args *a, const tile_block *b, size_t i
     for (size_t point = 0, place = index * points; point < points; point++, place += count) {
         p.weights = a->weights + place * panel_bytes;
         p.ahead = (uintptr_t)p.weights + count * panel_bytes;
-        if (b->row_terms)
+        if (b->row_terms) {
             p.row_terms = b->row_terms + point * b->count, p.offsets = a->paired->offsets + place * LANES;
+            prefetch_offsets(p.offsets, count);
+        }
         multiply(b->sums + point, a->tile_sums * sizeof(vi), plane_of(a, b, point),
                  point < points - side ? b->count : b->tall, &p);
     }

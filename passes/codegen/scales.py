@@ -87,7 +87,8 @@ class Scaling:
 
 def _round_before_transposing(builder: Builder, node: Node) -> str | None:
     """A picture's few planes are quicker to round as they are, and to interleave as bytes."""
-    source = builder.producer(node.inputs[0]) if isinstance(node.op, Quantize) else None
+    is_to_bytes = isinstance(node.op, Quantize) and node.op.dtype == CODE
+    source = builder.producer(node.inputs[0]) if is_to_bytes else None
     if not source or not isinstance(source.op, Transpose) or builder.uses[source.output] != 1:
         return None
     kind, affine = builder.types[source.output], _per_channel(builder, node)
