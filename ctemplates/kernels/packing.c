@@ -34,6 +34,21 @@ void KERNEL(flipped_offsets)(const repacking *a, const worker *self)
     }
 }
 
+void KERNEL(zero_offsets)(const zero_offsets_args *a, const worker *self)
+{
+    const span panels = share(self, a->panels, 1);
+    for (size_t p = panels.first; p < panels.end; p++) {
+        vi total = {{{0}}};
+        for (size_t k = 0; k < a->depth; k++) {
+            const int32_t zero = a->is_int16 ? ((const int16_t *)a->zeros)[k] : ((const uint8_t *)a->zeros)[k];
+            const vi weights = a->is_int16 ? int16_weights_at(a->source, a->depth, p, k)
+                                           : weights_at(a->source, a->depth, p, k);
+            FOR_PARTS(total.part[i] -= weights.part[i] * (uint32_t)zero)
+        }
+        vi_store(a->target + p * LANES, total);
+    }
+}
+
 void KERNEL(pack_columns)(float *panel, const float *source, size_t stride, size_t columns, size_t depth)
 {
     size_t k = 0;

@@ -34,15 +34,6 @@ static void copy_pieces(uint8_t *to, size_t to_stride, const uint8_t *from, size
         copy_bytes(to, from, bytes);
 }
 
-/* The positions at which cells first..last of the kernel all fall inside the picture. */
-INLINE span positions_inside(const sweep *s, size_t first, size_t last, span within)
-{
-    const size_t low = first * s->dilation, high = last * s->dilation, limit = s->before + s->size;
-    const size_t start = size_max(within.first, low < s->before ? ceil_div(s->before - low, s->stride) : 0);
-    const size_t end = size_min(within.end, high < limit ? ceil_div(limit - high, s->stride) : 0);
-    return start < end ? (span){start, end} : (span){within.first, within.first};
-}
-
 /* Copies `count` neighbouring pixels of a row, from `column` on, where some are beyond its ends. */
 INLINE void gather_edge(uint8_t *to, const uint8_t *pixels, const uint8_t *padding, size_t tap, size_t stride,
                         size_t width, size_t column, size_t count)

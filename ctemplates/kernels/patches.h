@@ -9,6 +9,15 @@ typedef struct {
     size_t size, positions, kernel, stride, dilation, before;
 } sweep;
 
+/* The positions at which cells first..last of the kernel all fall inside the picture. */
+INLINE span positions_inside(const sweep *s, size_t first, size_t last, span within)
+{
+    const size_t low = first * s->dilation, high = last * s->dilation, limit = s->before + s->size;
+    const size_t start = size_max(within.first, low < s->before ? ceil_div(s->before - low, s->stride) : 0);
+    const size_t end = size_min(within.end, high < limit ? ceil_div(limit - high, s->stride) : 0);
+    return start < end ? (span){start, end} : (span){within.first, within.first};
+}
+
 typedef struct {
     const uint8_t *data;
     size_t stride; /* bytes from pixel to pixel */

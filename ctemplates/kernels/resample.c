@@ -1,4 +1,5 @@
 #include "kernels/resample.h"
+#include "formulas.h"
 #include "kernels/copy.h"
 #include "kernels/indices.h"
 
@@ -9,7 +10,7 @@ INLINE void resample_vector(resample_args args, const float *source, float *targ
         const float *row = source + from_start(args.indices[tap], args.size) * args.inner;
         total = vf_Fma(vf_load_some(row, lanes), vf_splat(args.weights[tap]), total);
     }
-    vf_store_some(target + i * args.inner, total, lanes);
+    vf_store_some(target + i * args.inner, vf_PlainNan(total), lanes);
 }
 
 static void resample_slab(const resample_args *given, const float *source, float *target, span range)

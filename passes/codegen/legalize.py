@@ -3,7 +3,7 @@
 import itertools
 
 from ir import Builder, Graph, Node, rewrite
-from ir.ops import ELEMENTWISE, Convolution, Expand, Map, QConv, Recorded
+from ir.ops import ELEMENTWISE, Convolution, Expand, Map, QConv, Recorded, Resample
 from ir.ops.formula import Term, equal, formula, where
 from ir.tensors import DOUBLE, FLOAT
 from passes.codegen.reshaping import fill_panel, nest_concats, pool_in_stripes
@@ -27,6 +27,8 @@ def with_plain_nans(graph: Graph) -> Graph:
         if node.output not in shown or node.op.is_move or dtype not in (FLOAT, DOUBLE):
             return None
         if isinstance(node.op, Recorded):  # nothing may read one
+            return None
+        if isinstance(node.op, Resample):  # its kernel sees to that, since its results are often large
             return None
         result = builder.emit(node.op, *node.inputs)
         if dtype == FLOAT:

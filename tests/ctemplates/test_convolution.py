@@ -67,6 +67,22 @@ def winograd_sweep(seed):
     return sweep
 
 
+def taps_sweep(seed):
+    """Small maps and wide dilations, where most taps meet padding."""
+    sweep = Sweep(seed)
+    for run, top in [(0, 0), (4, 0), (8, 0), (0, 127), (0, 9000)] * 2:
+        dilation, width = sweep.pick(3, 6, 11), sweep.pick(7, 10, symbol("width", 2, 12))
+        pads = (dilation, dilation, dilation, dilation + sweep.pick(0, 3))
+        geometry = {"kernel": (3, 3), "dilations": (dilation,) * 2, "strides": (1, sweep.pick(1, 2)), "pads": pads}
+        shape, outputs = (sweep.pick(1, 2), 9, width, sweep.pick(128, 224)), sweep.pick(64, 75)
+        if top:
+            sweep.expect(pairable(sweep, shape, top, outputs, **geometry))
+        else:
+            x = sweep.strided_data("uint8", shape, extreme)
+            sweep.expect_strided(convolve(sweep, sweep.rng, x, outputs, run, sweep.pick(False, True), **geometry))
+    return sweep
+
+
 def mostly_zero(rng, dtype, shape):
     return extreme(rng, dtype, shape) // rng.choice([1, 8]) * (rng.random(shape) < rng.choice([0.02, 0.3, 1]))
 
@@ -106,6 +122,7 @@ def depthwise_sweep(seed):
     [
         (dense_sweep, ["gemm float", "gemm float, int8 weights", "gemm int16", "gemm int8, runs"]),
         (winograd_sweep, ["winograd int16", "winograd float"]),
+        (taps_sweep, ["taps int8", "taps int16"]),
         (sparse_sweep, ["sparse"]),
         (depthwise_sweep, ["depthwise", "+ depthwise"]),
     ],

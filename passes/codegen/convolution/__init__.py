@@ -11,11 +11,12 @@ from passes.codegen.convolution.gemm import GEMM
 from passes.codegen.convolution.kernel import Kernel
 from passes.codegen.convolution.layer import Layer
 from passes.codegen.convolution.sparse import SPARSE
+from passes.codegen.convolution.taps import TAPS
 from passes.codegen.convolution.winograd import WINOGRAD
 from passes.codegen.step import Step, lowering
 from passes.codegen.targets import TARGETS, Target
 
-KERNELS = [GEMM, SPARSE, WINOGRAD, DEPTHWISE]
+KERNELS = [GEMM, TAPS, SPARSE, WINOGRAD, DEPTHWISE]
 
 
 def cycles(layer: Layer, target: Target) -> float:

@@ -1,5 +1,6 @@
 """A convolution's weights as its kernels read them: panels of 16 filters, the same for every target."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from ir.dims import ceil_div
 from ir.ops import QConv
 from ir.tensors import CODE, FLOAT
 from passes.codegen.convolution.layer import Layer
-from passes.codegen.layout import PANEL, STEP
+from passes.codegen.layout import PANEL, PANEL_STEP, STEP
 from passes.codegen.runs import longest_safe_run
 from passes.codegen.scales import zero_point_sums
 from passes.codegen.step import Address, Step, Value
@@ -56,6 +57,15 @@ class Filters:
             self.step.call("pack_filters", file="packing", work=size // 4, source=source, target=packed, **shape)
             return packed
         return self.stored if self.matrix.dtype == FLOAT else self.repacked("weights_as_floats", size)
+
+    def by_tap(self, one_tap: Layer) -> "Filters":
+        """The same stored weights, as a panel for each tap of each panel."""
+        parts = copy(self)
+        parts.layer, parts.depth, parts.panels = one_tap, one_tap.depth, self.panels * self.depth // one_tap.depth
+        if self.zeros.any():
+            zeros, is_int16 = self.step.at(self.node.inputs[4]), self.matrix.dtype == np.int16
+            parts.offsets = parts.repacked("zero_offsets", parts.panels * PANEL_STEP, zeros=zeros, is_int16=is_int16)
+        return parts
 
     def repacked(self, kernel: str, size: int, file: str = "packing", **arguments: Value) -> Address:
         """Another form of the panels, by default of the stored ones, made when the model is loaded."""

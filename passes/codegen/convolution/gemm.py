@@ -115,7 +115,7 @@ class Product:
             self.label, self.multiplier = f"gemm int8, runs of {layer.run}" if target.narrow else "gemm int8", "codes"
             if target.signed and layer.top > 127:
                 self.form = "FLIPPED"
-                self.offsets = filters.repacked("flipped_offsets", filters.panels * PANEL_STEP, offsets=filters.offsets)
+                self.offsets = filters.repacked("flipped_offsets", filters.panels * PANEL_STEP, offsets=self.offsets)
         self.paired: Value = None
         if _paired_row_cycles(layer, target) < _plain_row_cycles(layer, target):
             assert self.weights
