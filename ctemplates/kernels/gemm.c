@@ -31,7 +31,7 @@ operand_rows KERNEL(ready_rows)(const product *a, size_t group, size_t first, si
 
 /* The patches of some output positions. */
 typedef struct {
-    operand_rows x;
+    operand_rows x, shortcut_x;
     span positions;
 } patch_block;
 
@@ -60,25 +60,42 @@ static void multiply_chunk(const gemm_args *a, vi *sums, const patch_block *b, s
     p->ahead = rest.ahead;
 }
 
+/* Before a band's first chunk: the weights of the next band are to be prefetched over the whole block. */
+INLINE panel start_band(const gemm_args *a, const product *layer, const patch_block *b, span panels)
+{
+    return (panel){.ahead = (uintptr_t)layer->weights + panels.end * layer->steps * PANEL_STEP_BYTES,
+                   .pace = prefetch_pace(b->positions.end - b->positions.first),
+                   .twin_sums = a->chunk_rows * sizeof(vi)};
+}
+
 /* A band's panels are finished one after another for a few rows, so each line of the result is fetched only once.
  * `columns` go from the band's first to the end of its group. */
-static void compute_band(const gemm_args *a, const patch_block *b, span panels, span columns, vi *sums)
+static void compute_band(const gemm_args *a, const patch_block *b, span panels, span columns, uint8_t *scratch)
 {
     const size_t count = panels.end - panels.first;
-    panel p = {.ahead = (uintptr_t)a->layer.weights + panels.end * a->layer.steps * PANEL_STEP_BYTES,
-               .pace = prefetch_pace(b->positions.end - b->positions.first),
-               .twin_sums = a->chunk_rows * sizeof(vi)};
+    vi *const sums = (vi *)(void *)(scratch + a->sums_at), *const kept = (vi *)(void *)(scratch + a->shortcut_sums_at);
+    panel p = start_band(a, &a->layer, b, panels), of_shortcut = a->shortcut ? start_band(a, a->shortcut, b, panels) : p;
     for (size_t row = b->positions.first, rows; row < b->positions.end; row += rows) {
         rows = next_rows(b->positions.end - row, a->chunk_rows);
         for (size_t k = 0; k < count; k += TILE_PANELS) {
-            select_panels(&p, &a->layer, b->x, panels.first + k, size_min(TILE_PANELS, count - k),
-                          size_min(LANES, columns.end - columns.first - k * LANES));
+            const size_t taken = size_min(TILE_PANELS, count - k);
+            const size_t width = size_min(LANES, columns.end - columns.first - k * LANES);
+            select_panels(&p, &a->layer, b->x, panels.first + k, taken, width);
             prefetch_offsets(p.offsets, TILE_PANELS);
             multiply_chunk(a, sums + k * a->chunk_rows, b, row, rows, &p);
+            if (a->shortcut) {
+                select_panels(&of_shortcut, a->shortcut, b->shortcut_x, panels.first + k, taken, width);
+                multiply_rows(a->shortcut, kept + k * a->chunk_rows, b->shortcut_x, row - b->positions.first, rows,
+                              &of_shortcut);
+            }
         }
-        for (size_t k = 0, column = columns.first; k < count; k++, column += LANES)
-            run_stage(&a->layer.finish, (block){row, rows, column, size_min(LANES, columns.end - column),
-                                                sums + k * a->chunk_rows, NULL});
+        for (size_t k = 0, column = columns.first; k < count; k++, column += LANES) {
+            const size_t width = size_min(LANES, columns.end - column);
+            float *const beside = (float *)(kept + k * a->chunk_rows);
+            if (a->shortcut)
+                run_stage(&a->shortcut->finish, (block){row, rows, column, width, beside, beside});
+            run_stage(&a->layer.finish, (block){row, rows, column, width, sums + k * a->chunk_rows, beside});
+        }
     }
 }
 
@@ -88,18 +105,19 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
     const size_t positions = in->images * in->y.positions * in->x.positions;
     const size_t group_panels = ceil_div(a->group_outputs, LANES);
     const region mine = KERNEL(share_grid)(self, positions, 2, 2, a->layer.patches.groups * group_panels);
-    vi *const sums = (vi *)(void *)(self->scratch + a->sums_at);
     for (size_t first = mine.rows.first, count; first < mine.rows.end; first += count) {
         count = next_rows(mine.rows.end - first, a->block_rows);
         for (size_t index = mine.panels.first; index < mine.panels.end;) {
             const size_t group = index / group_panels, end = size_min(mine.panels.end, (group + 1) * group_panels);
-            const patch_block b = {KERNEL(ready_rows)(&a->layer, group, first, count, self->scratch),
-                                   {first, first + count}};
+            patch_block b = {.x = KERNEL(ready_rows)(&a->layer, group, first, count, self->scratch),
+                             .positions = {first, first + count}};
+            if (a->shortcut)
+                b.shortcut_x = KERNEL(ready_rows)(a->shortcut, group, first, count, self->scratch);
             while (index < end) {
                 const span band = {index, size_min(end, index + a->band_panels)};
                 const span columns = {group * a->group_outputs + (index - group * group_panels) * LANES,
                                       (group + 1) * a->group_outputs};
-                compute_band(a, &b, band, columns, sums);
+                compute_band(a, &b, band, columns, self->scratch);
                 index = band.end;
             }
         }

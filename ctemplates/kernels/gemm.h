@@ -6,7 +6,7 @@
 #include "kernels/patches.h"
 #include "kernels/stage.h"
 
-/* A layer's sums, short of where they go. Depthwise takes one for the layer that feeds it. */
+/* A layer's sums, short of where they go. A kernel may take one for a layer that feeds it. */
 typedef struct {
     patching patches;
     multiplier *multiply;
@@ -46,11 +46,12 @@ INLINE void select_panels(panel *p, const product *a, operand_rows x, size_t ind
 
 typedef struct {
     product layer;
+    const product *shortcut; /* or NULL: a layer of the same shape, whose result only this one's stage reads */
     size_t group_outputs;
     size_t block_rows;  /* the patches that are gathered, and stay in the second cache, at once */
     size_t chunk_rows;  /* the sums of so many rows... */
     size_t band_panels; /* ...by so many panels wait for their stage, in the first cache */
-    size_t sums_at;     /* in scratch */
+    size_t sums_at, shortcut_sums_at; /* in scratch */
     size_t blank_steps; /* if padding is zero and may be skipped: the steps of one row of the kernel */
 } gemm_args;
 void KERNEL(gemm)(const gemm_args *, const worker *);

@@ -12,7 +12,8 @@ typedef struct {
 } operand;
 
 /* The part of the result to compute. A kernel that ends in a stage hands over its own values in `source`: rows of
- * 16 lanes for a panel, or else one whole row. A stage that feeds a kernel leaves such rows in `kept`. */
+ * 16 lanes for a panel, or else one whole row. A stage that feeds a kernel leaves such rows in `kept`, and
+ * one with a shortcut finds it there. */
 typedef struct {
     size_t row, rows, column, columns;
     const void *source;

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ir import Graph, Node
+from ir.dims import typical
 from ir.ops import ELEMENTWISE, Cast, Convolution, Dequantize, MatMul, Normalize, QConv, Softmax
 from ir.tensors import BOOL, CODE, FLOAT, WIDE_CODE
 
 HEADS = (Convolution, MatMul, Normalize, Softmax)  # their kernels end in a stage
 LONGEST_STAGE = 40  # nodes; longer loops gain nothing, and compile slowly
+LEAST_SHORTCUT = 2**17  # elements: a smaller float map stays in the second cache, and costs little
 
 
 @dataclass(eq=False)
@@ -18,7 +20,7 @@ class Group:
     """One node of any kind, or a stage of elementwise nodes, or a head followed by a stage."""
 
     nodes: list[Node]
-    feeder: "Group | None" = None  # a convolution that a depthwise head computes as it goes
+    feeder: "Group | None" = None  # a convolution that the head computes as it goes: its input, or a shortcut
     followers: "list[Group]" = field(default_factory=list)  # further passes along its rows: see row_passes.py
     is_read: bool = field(default=False, repr=False)  # by a later group, so it can no longer be put off
 
@@ -72,10 +74,12 @@ def fuse(graph: Graph, nodes: Sequence[Node]) -> list[Group]:
         if not host.is_read:
             turns[host] = turn
     for group in list(turns):
-        source = owners.get(group.head.inputs[0]) if group.head.inputs else None
-        if source and _feeds(graph, source, group):
-            group.feeder = source
-            del turns[source]
+        sources = [owners[name] for node in group.nodes for name in node.inputs if name in owners]
+        for source in (each for each in sources if each is not group and not each.feeder):
+            if _feeds(graph, source, group) or _is_shortcut(graph, source, group):
+                group.feeder = source
+                del turns[source]
+                break
     return sorted(turns, key=turns.__getitem__)
 
 
@@ -101,3 +105,14 @@ def _feeds(graph: Graph, source: Group, group: Group) -> bool:
     fits = second.op.is_depthwise(graph.types[second.inputs[1]]) and not second.op.is_pointwise
     private = graph.only_consumer(between) is second and second.inputs.count(between) == 1
     return fits and private and graph.types[between].dtype == FLOAT and source.results(graph) == [between]
+
+
+def _is_shortcut(graph: Graph, source: Group, group: Group) -> bool:
+    """Whether both are 1x1 convolutions, and only the stage of `group` reads the large float result of `source`."""
+    ops = source.head.op, group.head.op
+    if not all(isinstance(op, Convolution) and op.kernel == (1, 1) and op.groups == 1 for op in ops):
+        return False
+    between, *others = source.results(graph)
+    kind, reader = graph.types[between], graph.only_consumer(between)
+    is_private = not others and reader in group.nodes[1:]
+    return is_private and kind == graph.types[group.head.output] and typical(kind.size) >= LEAST_SHORTCUT

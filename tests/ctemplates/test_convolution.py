@@ -174,6 +174,16 @@ def test_one_weight_or_code_too_large_rules_pairing_out():
     assert used == ["gemm int8, paired", "gemm int8", "gemm int8"]
 
 
+def test_a_large_shortcut_is_computed_beside_the_layer_that_adds_it():
+    sweep = Sweep()
+    for stride, outputs in [(1, 72), (2, 80)]:
+        shortcut = pairable(sweep, (1, 45 * stride, 45 * stride, 96), 127, outputs, strides=(stride, stride))
+        main = convolve(sweep, sweep.rng, sweep.data("uint8", (1, 45, 45, 20), extreme), outputs, sweep.pick(0, 5))
+        sweep.expect(sweep.emit(Quantize(), sweep.map("Add", main, sweep.map("Mul", shortcut, 1e-5)), 30.0, 128.0))
+    sweep.check()
+    assert sum(" + gemm" in kernel for kernel in kernels_of(sweep)) == 2
+
+
 def test_the_largest_sums_neither_saturate_nor_overflow():
     sweep = Sweep()
     # At the limits of a 16-bit lane and of Winograd's 2^25, and just beyond each.

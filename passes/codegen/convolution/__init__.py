@@ -33,7 +33,7 @@ def gains_by_runs(layer: Layer, run: int) -> bool:
 @lowering(Conv, QConv, strided=True)
 def convolution(step: Step, node: Node, op: Convolution) -> None:
     filters = Filters(step, node)
-    kernel = next(each for each in _fastest_first(filters.layer, step.target) if each.is_exact(filters))
+    kernel = next(each for each in _fastest_first(filters.layer, step.target) if each.accepts(filters))
     step.link("gemm", "patches", "tiles")
     kernel.lower(step, filters)
 

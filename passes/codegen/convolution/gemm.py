@@ -14,7 +14,7 @@ from passes.codegen.costs import NEAR_BYTES, STREAM_BYTES, TILE_MULTIPLE, finish
 from passes.codegen.fusion import Group
 from passes.codegen.layout import PANEL_STEP, STEP
 from passes.codegen.program import ALIGNMENT, aligned
-from passes.codegen.step import Code, Step, Value
+from passes.codegen.step import Code, Step, Table, Value
 from passes.codegen.targets import Target
 
 MOST_BLOCK_ROWS = 10 * TILE_MULTIPLE  # a 14x14 map, or a transformer's 197 tokens, is then one block
@@ -64,38 +64,46 @@ def _paired_row_cycles(layer: Layer, target: Target) -> float:
 
 
 def _lower(step: Step, filters: Filters) -> None:
-    product, layer = Product(step, step.group, filters), filters.layer
+    product, feeder = Product(step, step.group, filters), step.group.feeder
+    shortcut = Product(step, feeder, Filters(step, feeder.head), keep=True) if feeder else None
     # Weights that stay in cache can be read again for every few rows; others are worth a long block.
     far_bytes = step.target.far_bytes
     room = NEAR_BYTES if filters.panels * product.steps * PANEL_STEP <= far_bytes else far_bytes
     block_rows = min(max(2, room // product.row_bytes // TILE_MULTIPLE) * TILE_MULTIPLE, MOST_BLOCK_ROWS)
     block_rows = min(block_rows, max(1, highest(step.type(filters.node.output).rows)))
-    if product.steps <= SHORT_STEPS:
+    if shortcut:
+        chunk_rows, band_panels = 2 * TILE_MULTIPLE, LINE_PANELS
+    elif product.steps <= SHORT_STEPS:
         chunk_rows, band_panels = 3 * TILE_MULTIPLE, LINE_PANELS
     else:
         chunk_rows, band_panels = 4 * TILE_MULTIPLE, step.target.tile_panels
     chunk_rows = min(chunk_rows, block_rows)
-    regions = step.scratch(sums=band_panels * chunk_rows * PANEL_STEP, **product.scratch(block_rows))
+    sums = band_panels * chunk_rows * PANEL_STEP
+    of_shortcut = {"shortcut_sums": sums, **shortcut.scratch(block_rows)} if shortcut else {}
+    regions = step.scratch(sums=sums, **product.scratch(block_rows), **of_shortcut)
     step.call(
         "gemm",
-        work=_cycles(layer, step.target),
-        label=product.label,
+        work=product.cycles + (shortcut.cycles if shortcut else 0),
+        label=f"{product.label} + {shortcut.label}" if shortcut else product.label,
         layer=product.arguments(regions),
+        shortcut=Table("product", [shortcut.arguments(regions)]) if shortcut else None,
         group_outputs=filters.outputs,
         block_rows=block_rows,
         chunk_rows=chunk_rows,
         band_panels=band_panels,
         sums_at=regions["sums"],
+        shortcut_sums_at=regions.get("shortcut_sums", 0),
         blank_steps=product.blank_steps(),
     )
 
 
 class Product:
-    """The `product` of gemm.h, which depthwise takes for its feeder too."""
+    """The `product` of gemm.h, which may also feed another layer, and then keeps its result out of memory."""
 
     def __init__(self, step: Step, group: Group, filters: Filters, keep: bool = False) -> None:
         layer, target = filters.layer, step.target
         self.step, self.filters, self.layer = step, filters, layer
+        self.role = "feeder_" if keep else ""  # before the names of its regions of scratch
         self.cycles, self.steps = _cycles(layer, target), layer.steps
         self.patch_bytes = filters.depth * layer.dtype.itemsize
         self.form = "IN_PLACE" if layer.op.is_pointwise and self.patch_bytes % STEP == 0 else "COPIED"
@@ -137,9 +145,9 @@ class Product:
         """The bytes of each region, for so many patches at once."""
         is_copied = self.form != "IN_PLACE" or (self.paired and self.layer.dtype == CODE)
         return {
-            "copy": rows * self.copy_stride if is_copied else 0,
-            "widened": 2 * rows * self.copy_stride if self.form == "WIDENED" else 0,
-            "row_terms": 4 * rows if self.paired else 0,
+            f"{self.role}copy": rows * self.copy_stride if is_copied else 0,
+            f"{self.role}widened": 2 * rows * self.copy_stride if self.form == "WIDENED" else 0,
+            f"{self.role}row_terms": 4 * rows if self.paired else 0,
         }
 
     def arguments(self, regions: dict[str, int]) -> Value:
@@ -151,8 +159,8 @@ class Product:
                 "group_bytes": channels // filters.groups * self.layer.dtype.itemsize,
                 "form": Code(self.form),
                 "copy_stride": self.copy_stride,
-                "copy_at": regions["copy"],
-                "widened_at": regions["widened"],
+                "copy_at": regions[f"{self.role}copy"],
+                "widened_at": regions[f"{self.role}widened"],
             },
             "multiply": Code(f"KERNEL(multiply_{self.multiplier})"),
             "weights": self.weights,
@@ -160,7 +168,7 @@ class Product:
             "steps": self.steps,
             "run": self.layer.run or self.steps,
             "paired": self.paired,
-            "row_terms_at": regions["row_terms"],
+            "row_terms_at": regions[f"{self.role}row_terms"],
             "finish": self.finish,
         }
 

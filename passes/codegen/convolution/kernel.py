@@ -9,6 +9,10 @@ from passes.codegen.step import Step
 from passes.codegen.targets import Target
 
 
+def has_no_feeder(filters: Filters) -> bool:
+    return filters.step.group.feeder is None
+
+
 @dataclass(frozen=True)
 class Kernel:
     """All kernels that apply to a layer give the same bytes, so each target takes the one with the fewest cycles.
@@ -20,4 +24,4 @@ class Kernel:
     applies: Callable[[Layer, Target], bool]
     cycles: Callable[[Layer, Target], float]  # on one core, from shapes alone, so that builds are reproducible
     lower: Callable[[Step, Filters], None]
-    is_exact: Callable[[Filters], bool] = lambda filters: True  # a proof that needs the weights themselves
+    accepts: Callable[[Filters], bool] = lambda filters: True  # what only codegen can tell, as a proof from the weights

@@ -18,8 +18,23 @@ def finish(step: Step, group: Group, filters: Filters, keep: bool = False) -> Va
             return f"vf_Fma({sums}, {stage.value(node.inputs[2])}, {stage.value(node.inputs[3])})"
         return f"vf_Add({sums}, {stage.value(node.inputs[2])})"
 
+    def scale_with_shortcut(stage: Stage, sums: str) -> str:
+        assert group.feeder
+        [shortcut] = group.feeder.results(step.graph)
+        stage.values[shortcut] = stage.define("vf_load_over(kept + r * LANES, lanes)")
+        return scale(stage, sums)
+
+    has_shortcut = group.feeder is not None and not filters.layer.depthwise
     integers = filters.reads_codes and not filters.layer.depthwise
-    return epilogue(step, group, panel=True, columns=filters.outputs, integers=integers, scale=scale, keep=keep)
+    return epilogue(
+        step,
+        group,
+        panel=True,
+        columns=filters.outputs,
+        integers=integers,
+        scale=scale_with_shortcut if has_shortcut else scale,
+        keep=keep,
+    )
 
 
 def feature_map(step: Step, filters: Filters, in_memory: bool = True) -> Value:

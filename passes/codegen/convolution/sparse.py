@@ -5,7 +5,7 @@ import math
 from ir.dims import ceil_div
 from ir.tensors import CODE
 from passes.codegen.convolution.filters import Filters
-from passes.codegen.convolution.kernel import Kernel
+from passes.codegen.convolution.kernel import Kernel, has_no_feeder
 from passes.codegen.convolution.layer import Layer
 from passes.codegen.convolution.operands import feature_map, finish
 from passes.codegen.costs import FAR_BYTES, STREAM_BYTES, finish_cycles
@@ -61,4 +61,4 @@ def _lower(step: Step, filters: Filters) -> None:
     )
 
 
-SPARSE = Kernel(_applies, _cycles, _lower)
+SPARSE = Kernel(_applies, _cycles, _lower, has_no_feeder)
