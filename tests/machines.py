@@ -26,6 +26,7 @@ from tests.support import tools
 
 EMULATION = Path(__file__).parent / "emulation"
 QEMU_ARM = "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu"
+NEOVERSE_V1 = "max,sve=off,midr=0x411FD401"  # older versions of qemu do not know it by name
 WASM_TARGETS = {name for name, target in TARGETS.items() if target.architecture == "wasm32"}
 HASWELL = "qemu-x86_64 -cpu Haswell,check=off"
 
@@ -116,8 +117,10 @@ MACHINES = {
     "avx512-vnni-emulated": Machine("avx512-vnni", "clang", emulated=True),  # so that the emulation keeps working
     "neon": Machine("neon", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a72"),
     "neon-dot": Machine("neon-dot", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} cortex-a76"),
+    "neon-i8mm": Machine("neon-i8mm", "aarch64-linux-gnu-gcc", f"{QEMU_ARM} {NEOVERSE_V1}"),
     "neon-zig": Machine("neon", "zig", f"{QEMU_ARM} cortex-a72"),
     "neon-dot-zig": Machine("neon-dot", "zig", f"{QEMU_ARM} cortex-a76"),
+    "neon-i8mm-zig": Machine("neon-i8mm", "zig", f"{QEMU_ARM} {NEOVERSE_V1}"),
     "wasm": Machine("wasm", "zig"),
     "wasm-avx2": Machine("wasm-avx2", "zig"),
     "wasm-dot": Machine("wasm-dot", "zig", emulated=True),

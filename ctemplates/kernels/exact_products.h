@@ -12,6 +12,9 @@
 #ifndef float_add
 #define float_add(sum, x, w) nf_fma(x, w, sum)
 #endif
+#ifndef run_add_by_splat
+#define run_add_by_splat run_add
+#endif
 
 typedef enum { AS_FLOATS = 1, AS_INT16 = 2, AS_BYTES = 4 } code_form; /* by the codes in a word */
 
@@ -86,7 +89,7 @@ INLINE void multiply_exactly(vf sums[EXACT_ROWS][TILE_PANELS], word_rows rows, c
             const nu x = nu_splat(LOAD(uint32_t, rows.data + r * rows.row_stride)), w = words[p].part[i];
             if (form == AS_FLOATS) sums[r][p].part[i] = float_add(sums[r][p].part[i], (nf)x, (nf)w);
             else if (form == AS_INT16) of_int16[r][p][i] = int16_add(of_int16[r][p][i], x, w);
-            else if (panel_is_unsigned) of_bytes[r][p][i] = run_add(of_bytes[r][p][i], w, x);
+            else if (panel_is_unsigned) of_bytes[r][p][i] = run_add_by_splat(of_bytes[r][p][i], w, x);
             else of_bytes[r][p][i] = run_add(of_bytes[r][p][i], x, w))
         rows.data += rows.step_stride, words += TILE_PANELS;
     } while (words != end);

@@ -1,4 +1,7 @@
 #include "kernels/tile_loops.h"
+#ifdef OCTAVO_SQUARES
+#include "kernels/square_tiles.h"
+#endif
 
 #ifndef float_add /* a target may have a quicker form for an x whose lanes are equal */
 #define float_add(sum, x, w) nf_fma(x, w, sum)
@@ -64,6 +67,13 @@ INLINE void float_tile(const size_t rows, const size_t parts, uint8_t *sums, siz
 void KERNEL(multiply_codes)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
     stride = sizeof(vi);
+#ifdef OCTAVO_SQUARES
+    if (suits_squares(rows, p)) {
+        const size_t even = rows / 2 * 2;
+        multiply_squares(sums, x, even, p);
+        sums = (vi *)sums + even, x = from_row(x, even), rows -= even;
+    }
+#endif
     if (PARTS > 1 && p->columns <= LANES / 2)
         MULTIPLY(code_tile, CODE_ROWS, PARTS / 2);
     else

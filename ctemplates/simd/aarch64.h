@@ -4,7 +4,7 @@
 
 #include <arm_neon.h>
 
-enum { INT16_ROWS = 4, FLOAT_ROWS = 6 };
+enum { INT16_ROWS = 5, FLOAT_ROWS = 6 };
 
 /* The products are volatile assembly, which keeps their order: compilers would start them all early, and spill. */
 #define PRODUCT __asm__ volatile
@@ -44,13 +44,11 @@ INLINE nf float_add(nf sum, nf x, nf w)
     return sum;
 }
 
+/* Here too. The weights' first halves are parted from their second ones, once for all the rows of a tile. */
 INLINE nu int16_add(nu sum, nu x, nu w)
 {
-    int32x4_t low, high;
-    PRODUCT("smull %0.4s, %2.4h, %3.4h\n\tsmull2 %1.4s, %2.8h, %3.8h" : "=&w"(low), "=w"(high) : "w"(x), "w"(w));
-    sum += (nu)vpaddq_s32(low, high);
-    PRODUCT("" : "+w"(sum));
+    const uint8x16_t parted = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    PRODUCT("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
+            : "+&w"(sum) : "w"(vqtbl1q_u8((uint8x16_t)w, parted)), "x"((nu){x[0]}));
     return sum;
 }
-
-enum { CODE_FLIP = 128 }; /* neither target multiplies unsigned by signed */

@@ -64,8 +64,7 @@ INLINE nu int16_add(nu sum, nu x, nu w)
 }
 
 /* A `run` sums products of four codes and four int8 weights in each lane: here, as two 16-bit halves.
- * CODE_FLIP is 128 on a target that multiplies signed codes, which it then gets with their top bit flipped. */
-enum { CODE_FLIP = 0 };
+ * The codes are unsigned, unless targets.py calls the target `signed`. */
 typedef __m256i run_sum;
 
 INLINE run_sum run_start(nu x, nu w)

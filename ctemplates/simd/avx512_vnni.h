@@ -101,7 +101,6 @@ INLINE nu int16_add(nu sum, nu x, nu w)
     return sum;
 }
 
-enum { CODE_FLIP = 0 };
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)

@@ -5,7 +5,7 @@
 #include "kernels/step.h"
 
 /* What a target may need, by the target's name. Every CPU of its family runs the others. */
-enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512_VNNI = 4, CPU_NEON_DOT = 8 };
+enum { CPU_AVX2 = 1, CPU_AVX_VNNI = 2, CPU_AVX512_VNNI = 4, CPU_NEON_DOT = 8, CPU_NEON_I8MM = 16 };
 enum { CPU_WASM_AVX2 = 1, CPU_WASM_VNNI = 2, CPU_WASM_DOT = 4 };
 
 #ifdef __APPLE__
@@ -70,7 +70,23 @@ enum { STANDARD_FLOATS = 0x1F80, FLOAT_CONTROL = 0xFFC0 }; /* the rest of MXCSR 
 #elif defined(__aarch64__)
 #if defined(__linux__)
 #include <sys/auxv.h>
-INLINE unsigned cpu_features(void) { return getauxval(AT_HWCAP) >> 20 & 1 ? CPU_NEON_DOT : 0; }
+
+/* Matrix products count only on Arm's own designs, where one takes the time of a dot product and does twice as much.
+ * On AmpereOne it takes twice the time, and other makers' cores are not known to gain. */
+INLINE unsigned cpu_features(void)
+{
+    enum { CPUID = 1 << 11, DOT = 1 << 20, I8MM = 1 << 13 }; /* the last is in AT_HWCAP2 */
+    enum { ARM = 0x41, MICROSOFT = 0x6D };                   /* whose Cobalt 100 is a Neoverse N2 */
+    const unsigned long offered = getauxval(AT_HWCAP);
+    uint64_t identity = 0;
+    if (offered & CPUID)
+        __asm__ volatile("mrs %0, MIDR_EL1" : "=r"(identity));
+    const unsigned maker = identity >> 24 & 0xFF;
+    if (!(offered & DOT))
+        return 0;
+    const int gains = getauxval(AT_HWCAP2) & I8MM && (maker == ARM || maker == MICROSOFT);
+    return gains ? CPU_NEON_DOT | CPU_NEON_I8MM : CPU_NEON_DOT;
+}
 #elif defined(__APPLE__)
 INLINE unsigned cpu_features(void) { return system_offers("hw.optional.arm.FEAT_DotProd") ? CPU_NEON_DOT : 0; }
 #elif defined(_WIN32)

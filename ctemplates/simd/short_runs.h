@@ -2,7 +2,6 @@
 #ifndef OCTAVO_SHORT_RUNS_H
 #define OCTAVO_SHORT_RUNS_H
 
-enum { CODE_FLIP = 0 };
 typedef uint16_t run_sum __attribute__((vector_size(16)));
 
 INLINE run_sum run_start(nu x, nu w)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ir import UserError
 from passes.bundle.sources import Sources, Unit
-from passes.codegen.targets import DOT_PRODUCTS, Target
+from passes.codegen.targets import DOT_PRODUCTS, MATRIX_PRODUCTS, Target
 from passes.support import cache
 from runtime import usable_cores
 
@@ -27,7 +27,7 @@ _ARCHITECTURES = {"__x86_64__": "x86_64", "__aarch64__": "aarch64", "__wasm32__"
 _SYSTEMS = {"__linux__": "linux", "__APPLE__": "darwin", "_WIN32": "windows", "__wasi__": "wasi"}
 _SUFFIXES = {"darwin": ".dylib", "windows": ".dll", "wasi": ".wasm"}
 _WASM_LINK = ("-s", "-mexec-model=reactor", "-rdynamic", "-Wl,--export=aligned_alloc", "-Wl,--export=free")
-_ZIG_SPELLINGS = {DOT_PRODUCTS: "-mcpu=generic+v8_2a+dotprod"}
+_ZIG_SPELLINGS = {DOT_PRODUCTS: "-mcpu=generic+v8_2a+dotprod", MATRIX_PRODUCTS: "-mcpu=generic+v8_2a+dotprod+i8mm"}
 # On Windows, gcc spills vectors to a stack that it has not aligned for them (its bug 54412).
 UNALIGNED_SPILLS = "-Wa,-muse-unaligned-vector-move"
 _MINGW_LINK = ("-Wl,--no-insert-timestamp", "-static-libgcc")  # the same bytes each time, and no other DLL

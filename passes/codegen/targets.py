@@ -54,6 +54,7 @@ _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni")
 _RELAXED = ("-msimd128", "-mrelaxed-simd")
 DOT_PRODUCTS = "-march=armv8.2-a+dotprod"
+MATRIX_PRODUCTS = "-march=armv8.2-a+dotprod+i8mm"
 _AVX2_SPARSE = SparseCosts(True, scan_cycles=0.4, list_cycles=3.5, code_cycles=4.75, stop_cycles=50)
 # The cycles of avx2 are measured on Zen 3, and those of avx512-vnni on Zen 5. Those of avx-vnni and Arm are llvm-mca's
 # (benchmarks/inner_loops.py), and the rest come from counting instructions.
@@ -64,10 +65,12 @@ _BEST_FIRST = [
     Target("avx-vnni", (*_AVX2, "-mavxvnni"), "x86_64", "CPU_AVX_VNNI", narrow=False, register_bytes=32,
            code_cycles=1.2, int16_cycles=1.2, float_cycles=1.0, sparse=_AVX2_SPARSE),
     Target("avx2", _AVX2, "x86_64", "CPU_AVX2", register_bytes=32, sparse=_AVX2_SPARSE),
+    Target("neon-i8mm", (MATRIX_PRODUCTS,), "aarch64", "CPU_NEON_I8MM", narrow=False, registers=32,
+           code_cycles=1.2, int16_cycles=8.0, float_cycles=2.0),
     Target("neon-dot", (DOT_PRODUCTS,), "aarch64", "CPU_NEON_DOT", narrow=False, signed=True, registers=32,
-           code_cycles=2.0, int16_cycles=10.0, float_cycles=2.0),
+           code_cycles=2.0, int16_cycles=8.0, float_cycles=2.0),
     Target("neon", (), "aarch64", signed=True, registers=32,
-           code_cycles=8.0, widen_cycles=6.0, int16_cycles=9.3, float_cycles=4.0),
+           code_cycles=8.0, widen_cycles=6.0, int16_cycles=8.1, float_cycles=4.0),
     Target("wasm-vnni", _RELAXED, "wasm32", "CPU_WASM_VNNI", narrow=False,
            code_cycles=2.4, int16_cycles=3.0, float_cycles=2.4),
     Target("wasm-dot", _RELAXED, "wasm32", "CPU_WASM_DOT", narrow=False, signed=True,

@@ -96,7 +96,9 @@ def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(_several, json_schema_input_type=item | list[item])
 
 
-Target = Literal["portable", "host", "generic", "avx2", "avx-vnni", "avx512-vnni", "neon", "neon-dot", "wasm"]
+Target = Literal[
+    "portable", "host", "generic", "avx2", "avx-vnni", "avx512-vnni", "neon", "neon-dot", "neon-i8mm", "wasm"
+]
 Location = Annotated[Path, PlainValidator(_path, json_schema_input_type=str)]
 Source = Annotated[Path | str, PlainValidator(_source, json_schema_input_type=str)]
 Code = Annotated[Any, PlainValidator(_code, json_schema_input_type=str)]  # a Reference, or the object

@@ -12,13 +12,13 @@ import pytest
 import runtime
 from ir import Builder, TensorType, UserError, interpret
 from ir.dims import symbol
-from ir.ops import Attention, AveragePool, Dequantize, MaxPool, Normalize, Quantize, Softmax
+from ir.ops import Attention, AveragePool, Dequantize, MaxPool, Normalize, QAttention, Quantize, Softmax
 from passes import Config, compile_model
 from passes.bundle import Toolchain, load_graph, write_bundle
 from passes.bundle.toolchain import HOST_ARCHITECTURE
 from passes.codegen import fold_scales
 from tests.cases import CASES
-from tests.machines import MACHINES, QEMU_ARM, ExampleProgram
+from tests.machines import MACHINES, NEOVERSE_V1, QEMU_ARM, ExampleProgram
 from tests.same_bytes import differences, graph_of, side_by_side
 from tests.support import tools
 from tests.support.layers import convolve
@@ -66,6 +66,8 @@ def tour():
     x = convolve(builder, rng, builder.emit(Normalize(1e-5), x), 42)
     heads = builder.reshape(x, (builder.shape(x)[0], 7 * 8, 2, 21))
     outputs["attention"] = builder.emit(Softmax(), builder.emit(Attention(0.2), heads, heads, heads))
+    pooled = builder.reshape(builder.slice(outputs["dense"], 3, 0, 32), (builder.shape(x)[0], 7 * 8, 2, 16))
+    outputs["integer attention"] = builder.emit(QAttention(0.2), pooled, pooled, pooled)
     return builder.finish(outputs), inputs
 
 
@@ -81,7 +83,9 @@ def test_the_host_agrees_with_numpy():
         np.testing.assert_allclose(expected()[name], meaning, rtol=1e-4 * (name == "attention"), err_msg=name)
 
 
-@pytest.mark.parametrize("machine", [name for name in MACHINES if name not in ("zig", "neon-zig", "generic-clang")])
+@pytest.mark.parametrize(
+    "machine", [name for name in MACHINES if name not in ("zig", "neon-zig", "neon-dot-zig", "generic-clang")]
+)
 def test_every_machine_gives_the_same_bytes(machine):
     assert differences(machine, *tour(), expected()) == []
 
@@ -130,6 +134,15 @@ def test_an_old_arm_gets_an_error():
     model = MACHINES["neon-dot"].load(relu_graph())
     with pytest.raises(runtime.InputError, match="this CPU cannot run neon-dot"):
         ExampleProgram(model.folder, f"{QEMU_ARM} cortex-a72").run({"x": np.zeros(3, np.float32)})
+
+
+def test_matrix_products_are_used_only_on_the_cores_that_gain_by_them():
+    model, x = MACHINES["neon-i8mm"].load(relu_graph()), {"x": np.float32([-1, 2, 3])}
+    assert ExampleProgram(model.folder, f"{QEMU_ARM} {NEOVERSE_V1}").run(x)["y"].tolist() == [0, 2, 3]
+    apple_m2, ampere_one = "max,midr=0x611F0330", "max,midr=0xC00FAC30"
+    for cpu in ("neoverse-n1", apple_m2, ampere_one):
+        with pytest.raises(runtime.InputError, match="this CPU cannot run neon-i8mm"):
+            ExampleProgram(model.folder, f"{QEMU_ARM} {cpu}").run(x)
 
 
 @pytest.mark.skipif(sys.platform != "linux" or HOST_ARCHITECTURE != "x86_64", reason="it reads /proc/cpuinfo")
