@@ -14,7 +14,11 @@ from passes import Config, compile_model
 from tests.support.projects import ROOT, finish, spawn
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
-NEED_DOWNLOADS = [ROOT / "examples/detector/README.md"]
+NEED_DOWNLOADS = [
+    ROOT / "examples/chat/README.md",
+    ROOT / "examples/transcriber/README.md",
+    ROOT / "examples/detector/README.md",
+]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 QUOTED_FILE = re.compile(r"(?:#|/\*) (examples/\S+)(?: \*/)?\n")
 # These install things, run these very tests, or need the benchmark models.
