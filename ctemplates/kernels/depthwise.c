@@ -70,12 +70,12 @@ static void compute_panels(const depthwise_args *a, const band *b, span panels)
 {
     const sweep *down = &a->input.y;
     const size_t reach = (down->kernel - 1) * down->dilation;
-    panel p = {.twin_sums = b->ring_pixels * sizeof(vf)};
+    panel p = {.sum_spacing = b->ring_pixels * sizeof(vf)};
     if (a->feeder) {
         select_panels(&p, a->feeder, b->patches, panels.first, panels.end - panels.first, columns_of(a, panels.first));
         prefetch_offsets(p.offsets, a->rings);
         p.ahead = (uintptr_t)a->feeder->weights + panels.end * p.steps * PANEL_STEP_BYTES;
-        p.pace = prefetch_pace((b->inputs.end - b->inputs.first) * a->input.x.size);
+        p.ahead_rows = (b->inputs.end - b->inputs.first) * a->input.x.size;
     }
     for (size_t made = b->inputs.first, y = b->outputs.first; y < b->outputs.end;) {
         const span strip = {made, size_min(b->inputs.end, made + a->strip)};
@@ -118,7 +118,9 @@ void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
         if (a->feeder)
             b.patches = KERNEL(ready_rows)(a->feeder, 0, (b.image * down->size + b.inputs.first) * width,
                                            height * width, self->scratch);
-        for (size_t index = mine.panels.first; index < mine.panels.end; index += a->rings)
-            compute_panels(a, &b, (span){index, size_min(mine.panels.end, index + a->rings)});
+        for (size_t index = mine.panels.first, taken; index < mine.panels.end; index += taken) {
+            taken = next_panels(size_min(a->rings, mine.panels.end - index));
+            compute_panels(a, &b, (span){index, index + taken});
+        }
     }
 }

@@ -64,8 +64,8 @@ static void multiply_chunk(const gemm_args *a, vi *sums, const patch_block *b, s
 INLINE panel start_band(const gemm_args *a, const product *layer, const patch_block *b, span panels)
 {
     return (panel){.ahead = (uintptr_t)layer->weights + panels.end * layer->steps * PANEL_STEP_BYTES,
-                   .pace = prefetch_pace(b->positions.end - b->positions.first),
-                   .twin_sums = a->chunk_rows * sizeof(vi)};
+                   .ahead_rows = b->positions.end - b->positions.first,
+                   .sum_spacing = a->chunk_rows * sizeof(vi)};
 }
 
 /* A band's panels are finished one after another for a few rows, so each line of the result is fetched only once.
@@ -77,11 +77,11 @@ static void compute_band(const gemm_args *a, const patch_block *b, span panels, 
     panel p = start_band(a, &a->layer, b, panels), of_shortcut = a->shortcut ? start_band(a, a->shortcut, b, panels) : p;
     for (size_t row = b->positions.first, rows; row < b->positions.end; row += rows) {
         rows = next_rows(b->positions.end - row, a->chunk_rows);
-        for (size_t k = 0; k < count; k += TILE_PANELS) {
-            const size_t taken = size_min(TILE_PANELS, count - k);
+        for (size_t k = 0, taken; k < count; k += taken) {
+            taken = next_panels(count - k);
             const size_t width = size_min(LANES, columns.end - columns.first - k * LANES);
             select_panels(&p, &a->layer, b->x, panels.first + k, taken, width);
-            prefetch_offsets(p.offsets, TILE_PANELS);
+            prefetch_offsets(p.offsets, taken);
             multiply_chunk(a, sums + k * a->chunk_rows, b, row, rows, &p);
             if (a->shortcut) {
                 select_panels(&of_shortcut, a->shortcut, b->shortcut_x, panels.first + k, taken, width);

@@ -34,14 +34,14 @@ INLINE void multiply_rows(const product *a, void *sums, operand_rows x, size_t f
     (x.terms ? a->paired->multiply : a->multiply)(sums, PANEL_STEP_BYTES, from_row(x.rows, first), count, p);
 }
 
-/* Makes `p` describe a panel, and a twin if `count` is 2. What it prefetches stays as it is. */
+/* Makes `p` describe `count` panels. What it prefetches stays as it is. */
 INLINE void select_panels(panel *p, const product *a, operand_rows x, size_t index, size_t count, size_t columns)
 {
     const int32_t *const offsets = x.terms ? a->paired->offsets : a->offsets;
     p->weights = a->weights + index * a->steps * PANEL_STEP_BYTES;
     p->steps = a->steps, p->run = a->run, p->columns = columns;
     p->offsets = offsets ? offsets + index * PANEL_COLUMNS : NULL;
-    p->twin = count > 1 ? a->steps * PANEL_STEP_BYTES : 0;
+    p->count = count, p->spacing = a->steps * PANEL_STEP_BYTES;
 }
 
 typedef struct {

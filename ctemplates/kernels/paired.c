@@ -88,20 +88,32 @@ matrix KERNEL(pair_rows_int16)(matrix x, const row_pairing *a)
     return x;
 }
 
-/* The paired and the plain product of each sum stand together: the core then spreads them best over its pipes. */
+#define LOAD_WEIGHTS(k)                                                                                  \
+    FOR_TILE_PARTS(weights[k][i] = LOAD(nu, w + k * PANEL_STEP_BYTES + PART_BYTES(p->spacing)); PIN(weights[k][i]))
+#define CODES(k) nu_splat(LOAD(uint32_t, tile_row(x, r, rows) + k * STEP_BYTES))
+#define ADD_PAIRED()                                                                                     \
+    const nu x0 = CODES(0), x1 = CODES(1);                                                               \
+    FOR_TILE_PARTS(total[r][i] = add_products(total[r][i], add_elements(x0, weights[1][i], is_int16),    \
+                                              add_elements(x1, weights[0][i], is_int16), is_int16))
+#define ADD_PLAIN()                                                                                      \
+    const nu x2 = CODES(2);                                                                              \
+    FOR_TILE_PARTS(total[r][i] = add_products(total[r][i], x2, weights[2][i], is_int16))
+
+/* The core spreads the two kinds best over its pipes if they take turns by row. But four panels' weights for three
+ * steps do not fit in registers beside the sums. */
 #define TRIPLE_STEP()                                                                                    \
     do {                                                                                                 \
         nu weights[3][TILE_PARTS];                                                                       \
-        UNROLLED for (size_t k = 0; k < 3; k++)                                                          \
-            FOR_TILE_PARTS(weights[k][i] = LOAD(nu, w + k * PANEL_STEP_BYTES + PART_BYTES(p->twin)); PIN(weights[k][i])) \
+        LOAD_WEIGHTS(0) LOAD_WEIGHTS(1)                                                                  \
         __builtin_prefetch((const void *)p->ahead, 0, 2);                                                \
-        UNROLLED for (size_t r = 0; r < rows; r++) {                                                     \
-            const uint32_t *const steps = (const uint32_t *)(const void *)tile_row(x, r, rows);          \
-            const nu x0 = nu_splat(LOAD(uint32_t, steps)), x1 = nu_splat(LOAD(uint32_t, steps + 1));     \
-            const nu x2 = nu_splat(LOAD(uint32_t, steps + 2));                                           \
-            FOR_TILE_PARTS(total[r][i] = add_products(total[r][i], add_elements(x0, weights[1][i], is_int16), \
-                                                      add_elements(x1, weights[0][i], is_int16), is_int16); \
-                           total[r][i] = add_products(total[r][i], x2, weights[2][i], is_int16))         \
+        if (parts < MOST_TILE_PANELS) {                                                                  \
+            LOAD_WEIGHTS(2)                                                                              \
+            UNROLLED for (size_t r = 0; r < rows; r++) { ADD_PAIRED() ADD_PLAIN() }                      \
+        } else {                                                                                         \
+            UNROLLED for (size_t r = 0; r < rows; r++) { ADD_PAIRED() }                                  \
+            __asm__ volatile("" : : : "memory"); /* or the next weights are loaded early, and spilt */   \
+            LOAD_WEIGHTS(2)                                                                              \
+            UNROLLED for (size_t r = 0; r < rows; r++) { ADD_PLAIN() }                                   \
         }                                                                                                \
         x.data += 3 * STEP_BYTES, w += 3 * PANEL_STEP_BYTES, p->ahead += 3 * p->pace;                    \
     } while (0)
@@ -130,16 +142,18 @@ INLINE void paired_tile(const size_t rows, const size_t parts, uint8_t *sums, si
     FOR_SUMS(STORE(nu, at, total[r][i]))
 }
 
+enum { WIDEST_ROWS = 4 }; /* by four panels: their sums, two steps of weights and the brackets take 28 registers */
+
 #define paired_code_tile(...) paired_tile(__VA_ARGS__, 0)
 #define paired_int16_tile(...) paired_tile(__VA_ARGS__, 1)
 
 void KERNEL(multiply_paired_codes)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
     stride = sizeof(vi);
-    MULTIPLY_PANELS(paired_code_tile, CODE_ROWS);
+    MULTIPLY_PANELS(paired_code_tile, CODE_ROWS, WIDEST_ROWS);
 }
 
 void KERNEL(multiply_paired_int16)(void *sums, size_t stride, matrix x, size_t rows, panel *p)
 {
-    MULTIPLY_PANELS(paired_int16_tile, CODE_ROWS);
+    MULTIPLY_PANELS(paired_int16_tile, CODE_ROWS, WIDEST_ROWS);
 }

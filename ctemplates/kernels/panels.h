@@ -36,10 +36,10 @@ INLINE size_t whole_tiles(size_t rows)
     return CODE_ROWS > 4 && lacking * (CODE_ROWS - 1) <= rows ? rows : rows / CODE_ROWS * CODE_ROWS;
 }
 
-/* The pace at which the tiles over this many rows prefetch as many weights as they read. */
-INLINE size_t prefetch_pace(size_t rows)
+/* How many of so many panels to multiply together. */
+INLINE size_t next_panels(size_t left)
 {
-    return ceil_div(TILE_PANELS * PANEL_STEP_BYTES, ceil_div(size_max(1, rows), CODE_ROWS));
+    return left >= MOST_TILE_PANELS ? MOST_TILE_PANELS : left >= TILE_PANELS ? TILE_PANELS : 1;
 }
 
 /* Those of the panels that follow these `count`. A tile can start nothing before it has its own. */

@@ -67,7 +67,7 @@ static void multiply_squares(vi *sums, matrix x, size_t rows, panel *p)
 {
     nu paired[SQUARE_SLICE_STEPS / 2 * FILTER_PAIRS];
     panel own = *p; /* a copy, which no store can alias */
-    own.resumes = 0;
+    own.resumes = 0, own.pace = prefetch_pace(p, SQUARE_ROWS, PARTS);
     for (size_t left = p->steps; left; left -= own.steps, own.resumes = 1) {
         own.steps = size_min(left, round_up(even_piece(left, SQUARE_SLICE_STEPS), 2));
         pair_steps(paired, own.weights, own.steps);

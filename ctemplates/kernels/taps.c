@@ -46,7 +46,7 @@ static void add_rectangle(vi *totals, const vi *sums, const rectangle *met, size
         }
 }
 
-/* One panel, or two, over a block. */
+/* The panels of one tile, over a block. */
 static void compute_panels(const taps_args *a, const rectangle *met, size_t image, span lines, span panels,
                            uint8_t *scratch)
 {
@@ -55,17 +55,17 @@ static void compute_panels(const taps_args *a, const rectangle *met, size_t imag
     const size_t panel_bytes = taps * a->layer.steps * PANEL_STEP_BYTES;
     vi *const totals = (vi *)(void *)(scratch + a->totals_at), *const sums = (vi *)(void *)(scratch + a->sums_at);
     fill_bytes(totals, 0, length(panels) * positions * sizeof(vi));
-    panel p = {.ahead = (uintptr_t)a->layer.weights + panels.end * panel_bytes, .twin_sums = positions * sizeof(vi)};
+    panel p = {.ahead = (uintptr_t)a->layer.weights + panels.end * panel_bytes, .sum_spacing = positions * sizeof(vi)};
     for (size_t tap = 0; tap < taps; tap++, met++) {
         const size_t count = length(met->ys) * length(met->xs);
         if (!count)
             continue;
-        vi offsets[TILE_PANELS];
+        vi offsets[MOST_TILE_PANELS];
         select_panels(&p, &a->layer, met->pixels, panels.first * taps + tap, 1, LANES);
         for (size_t k = 0; p.offsets && k < length(panels); k++)
             offsets[k] = vi_load(p.offsets + k * taps * LANES);
         p.offsets = p.offsets ? (const int32_t *)offsets : NULL;
-        p.twin = (length(panels) - 1) * panel_bytes, p.pace = prefetch_pace(count);
+        p.count = length(panels), p.spacing = panel_bytes, p.ahead_rows = count;
         multiply_rows(&a->layer, sums, met->pixels, 0, count, &p);
         for (size_t k = 0; k < length(panels); k++)
             add_rectangle(totals + k * positions, sums + k * positions, met, lines.first, width);
@@ -85,8 +85,9 @@ void KERNEL(taps)(const taps_args *a, const worker *self)
         const size_t image = first / height, y = first % height;
         count = even_piece(size_min(mine.rows.end - first, height - y), a->block_lines);
         gather_taps(a, image, (span){y, y + count}, met, self->scratch);
-        for (size_t index = mine.panels.first; index < mine.panels.end; index += TILE_PANELS)
-            compute_panels(a, met, image, (span){y, y + count},
-                           (span){index, size_min(mine.panels.end, index + TILE_PANELS)}, self->scratch);
+        for (size_t index = mine.panels.first, taken; index < mine.panels.end; index += taken) {
+            taken = next_panels(mine.panels.end - index);
+            compute_panels(a, met, image, (span){y, y + count}, (span){index, index + taken}, self->scratch);
+        }
     }
 }

@@ -1,6 +1,6 @@
 /* What every tile is built from, and the loops that cover a matrix with tiles.
  *
- * A tile keeps `rows` by `parts` registers of sums: for half of a panel, a panel, or a panel and its twin. It is a
+ * A tile keeps `rows` by `parts` registers of sums: for half of a panel, or for one, two or four. It is a
  * function of (rows, parts, sums, stride, x, p), of which the first two are constants.
  */
 #ifndef OCTAVO_TILE_LOOPS_H
@@ -9,8 +9,8 @@
 #include "kernels/tiles.h"
 #include "simd/vector.h"
 
-enum { TILE_PARTS = TILE_PANELS * PARTS };
-/* Where tiles are two panels wide, that of a panel with no twin is taller, to keep enough sums in flight. */
+enum { TILE_PARTS = MOST_TILE_PANELS * PARTS };
+/* Where tiles are two panels wide, that of a lone panel is taller, to keep enough sums in flight. */
 #define LONE_ROWS(rows) (TILE_PANELS > 1 ? (rows) * 3 / 2 : (rows))
 
 /* A tall tile reaches its lower rows from a second pointer, or their offsets would outnumber the registers. */
@@ -25,19 +25,18 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
 
 #define FOR_TILE_PARTS(...) UNROLLED for (size_t i = 0; i < parts; i++) { __VA_ARGS__; }
 #define PART_BYTES(spacing) (i / PARTS * (spacing) + i % PARTS * NATIVE_BYTES)
-#define OFFSETS (p->offsets ? LOAD(nu, p->offsets + i * NATIVE_LANES) : (nu){0})
 
 /* `statement` sees the sums in row r, register i, and their place `at`. */
 #define FOR_SUMS(statement)                                                                              \
     UNROLLED for (size_t r = 0; r < rows; r++) {                                                         \
-        FOR_TILE_PARTS(uint8_t *const at = sums + r * stride + PART_BYTES(p->twin_sums); (void)at; statement) \
+        FOR_TILE_PARTS(uint8_t *const at = sums + r * stride + PART_BYTES(p->sum_spacing); (void)at; statement) \
     }
 
 /* One step: `statement` also sees row r's four bytes as `a`, and register i of the weights as `b`. */
 #define TILE_STEP(statement)                                                                             \
     do {                                                                                                 \
         nu weights[TILE_PARTS];                                                                          \
-        FOR_TILE_PARTS(weights[i] = LOAD(nu, w + PART_BYTES(p->twin)))                                   \
+        FOR_TILE_PARTS(weights[i] = LOAD(nu, w + PART_BYTES(p->spacing)))                                \
         __builtin_prefetch((const void *)p->ahead, 0, 2);                                                \
         UNROLLED for (size_t r = 0; r < rows; r++) {                                                     \
             const nu a = nu_splat(LOAD(uint32_t, tile_row(x, r, rows)));                                 \
@@ -46,7 +45,7 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
         x.data += STEP_BYTES, w += PANEL_STEP_BYTES, p->ahead += p->pace;                                \
     } while (0)
 
-#define TAKE(tile, height, parts) \
+#define TAKE(tile, height, parts)                                                                        \
     tile(height, parts, at, stride, rest, &own), at += (height) * stride, rest = from_row(rest, height), left -= height
 
 /* A tile of few rows waits on its own sums. So where it can, a remainder is spread over tiles that are one row
@@ -56,7 +55,7 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
         uint8_t *at = sums;                                                                              \
         matrix rest = x;                                                                                 \
         size_t left = rows, lacking = round_up(rows, full) - rows;                                       \
-        if (full > 4 && lacking * (full - 1) <= rows)                                                    \
+        if (full > 3 && lacking * (full - 1) <= rows)                                                    \
             for (; lacking; lacking--)                                                                   \
                 TAKE(tile, full - 1, parts);                                                             \
         while (left >= full)                                                                             \
@@ -71,14 +70,19 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
             TAKE(tile, 1, parts);                                                                        \
     } while (0)
 
-/* Two panels at once read weights faster than the second cache gives them. So a long depth is cut into slices whose
- * weights stay in the first, for all tiles to read. */
-enum { SLICE_STEPS = 8 * LINE_STEPS };
+/* Several panels at once read weights faster than the second cache gives them. So a long depth is cut into slices
+ * whose weights stay in the first, for all tiles to read. A slice is whole lines, as paired products need. */
+enum { SLICE_BYTES = 20 << 10 };
 
-INLINE size_t next_slice(size_t steps, size_t rows)
+INLINE size_t next_slice(size_t steps, size_t rows, const size_t parts)
 {
-    const int is_cut = TILE_PANELS > 1 && rows > 16 && steps > SLICE_STEPS * 3 / 2;
-    return is_cut ? SLICE_STEPS : steps;
+    const size_t slice = SLICE_BYTES / (parts * NATIVE_BYTES) / LINE_STEPS * LINE_STEPS;
+    return TILE_PANELS > 1 && rows > 16 && steps > slice * 4 / 3 ? slice : steps;
+}
+
+INLINE size_t prefetch_pace(const panel *p, const size_t height, const size_t parts)
+{
+    return p->ahead_rows ? ceil_div(height * ceil_div(parts, PARTS) * PANEL_STEP_BYTES, p->ahead_rows) : 0;
 }
 
 /* The body of a multiplier. `own` is a copy of the panel, which no store can alias. */
@@ -86,8 +90,9 @@ INLINE size_t next_slice(size_t steps, size_t rows)
     do {                                                                                                 \
         panel own = *p;                                                                                  \
         size_t steps_left = p->steps;                                                                    \
+        own.pace = prefetch_pace(p, size_min(rows, full), parts);                                        \
         do {                                                                                             \
-            own.steps = next_slice(steps_left, rows);                                                    \
+            own.steps = next_slice(steps_left, rows, parts);                                             \
             COVER_ROWS(tile, full, parts);                                                               \
             x.data += own.steps * STEP_BYTES, own.weights += own.steps * PANEL_STEP_BYTES;               \
             own.resumes = 1;                                                                             \
@@ -95,10 +100,13 @@ INLINE size_t next_slice(size_t steps, size_t rows)
         p->ahead = own.ahead;                                                                            \
     } while (0)
 
-#define MULTIPLY_PANELS(tile, full)                                                                      \
+/* `full` is the height of a tile of TILE_PANELS, and `widest_full` that of one of MOST_TILE_PANELS. */
+#define MULTIPLY_PANELS(tile, full, widest_full)                                                         \
     do {                                                                                                 \
-        if (TILE_PANELS > 1 && p->twin)                                                                  \
-            MULTIPLY(tile, full, TILE_PARTS);                                                            \
+        if (TILE_PANELS > 1 && p->count == MOST_TILE_PANELS)                                             \
+            MULTIPLY(tile, widest_full, TILE_PARTS);                                                     \
+        else if (TILE_PANELS > 1 && p->count == TILE_PANELS)                                             \
+            MULTIPLY(tile, full, TILE_PANELS * PARTS);                                                   \
         else                                                                                             \
             MULTIPLY(tile, LONE_ROWS(full), PARTS);                                                      \
     } while (0)

@@ -17,9 +17,11 @@ typedef struct {
     const int32_t *offsets;   /* for integers: what each column's sum starts from, or NULL */
     const int32_t *row_terms; /* for paired products: what each row's sums start from (see paired.h) */
     int resumes;              /* the sums start from what they hold instead */
-    uintptr_t ahead;          /* the weights that come next, to be prefetched... */
-    size_t pace;              /* ...at this many bytes for each step of each tile */
-    size_t twin, twin_sums;   /* if TILE_PANELS is 2: the bytes to a second panel, or 0, and to its sums */
+    uintptr_t ahead;          /* the weights that come next, of which as many are prefetched as are read... */
+    size_t ahead_rows;        /* ...evenly over so many rows, or never if that is 0 */
+    size_t pace;              /* the multiplier's own: the bytes to prefetch for each step of each tile */
+    size_t count;             /* of panels that are multiplied together: see next_panels(). 0 is as 1. */
+    size_t spacing, sum_spacing; /* the bytes from one of those to the next, and from its sums to the next's */
 } panel;
 
 typedef struct {

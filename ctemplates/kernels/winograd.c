@@ -44,7 +44,7 @@ void KERNEL(winograd_weights)(const winograd_weights_args *a, const worker *self
     const size_t steps = a->depth / 9 / step_channels;
     const span panels = share(self, a->panels, 1);
     for (size_t p = panels.first; p < panels.end; p++) {
-        const size_t first = p - p % TILE_PANELS, together = size_min(TILE_PANELS, a->panels - first);
+        const size_t first = p - p % a->band_panels, together = size_min(a->band_panels, a->panels - first);
         vi *const target = (vi *)a->target + (first * points + p - first) * steps;
         for (size_t step = 0; step < steps; step++) {
             vi transformed[2][MOST_POINTS];
@@ -191,25 +191,25 @@ static void transform_block(const winograd_args *a, const tile_block *b)
                                                                    .terms = b->row_terms + point * b->count});
 }
 
-/* One product at each point, for a panel and perhaps its twin. */
+/* One product at each point, for a band of panels. */
 static void compute_panels(const winograd_args *a, const tile_block *b, size_t index, size_t count)
 {
     const size_t points = points_of(a->kind), side = out_of(a->kind) + 2, panel_bytes = b->steps * PANEL_STEP_BYTES;
     const size_t panel_sums = b->count * a->tile_sums;
     multiplier *const plain = a->kind == OF_FLOATS ? KERNEL(multiply_floats) : KERNEL(multiply_int16);
     multiplier *const multiply = b->row_terms ? a->paired->multiply : plain;
-    panel p = {.steps = b->steps, .pace = prefetch_pace(b->count), .twin = (count - 1) * panel_bytes,
-               .twin_sums = panel_sums * sizeof(vi)};
-    for (size_t point = 0, place = index * points; point < points; point++, place += count) {
-        p.weights = a->weights + place * panel_bytes;
-        p.ahead = (uintptr_t)p.weights + count * panel_bytes;
-        if (b->row_terms) {
-            p.row_terms = b->row_terms + point * b->count, p.offsets = a->paired->offsets + place * LANES;
-            prefetch_offsets(p.offsets, count);
+    panel p = {.steps = b->steps, .ahead_rows = b->count, .spacing = panel_bytes, .sum_spacing = panel_sums * sizeof(vi)};
+    for (size_t point = 0, place = index * points; point < points; point++)
+        for (size_t k = 0; k < count; k += p.count, place += p.count) {
+            p.count = next_panels(count - k), p.weights = a->weights + place * panel_bytes;
+            p.ahead = (uintptr_t)p.weights + p.count * panel_bytes;
+            if (b->row_terms) {
+                p.row_terms = b->row_terms + point * b->count, p.offsets = a->paired->offsets + place * LANES;
+                prefetch_offsets(p.offsets, p.count);
+            }
+            multiply(b->sums + k * panel_sums + point, a->tile_sums * sizeof(vi), plane_of(a, b, point),
+                     point < points - side ? b->count : b->tall, &p);
         }
-        multiply(b->sums + point, a->tile_sums * sizeof(vi), plane_of(a, b, point),
-                 point < points - side ? b->count : b->tall, &p);
-    }
     for (size_t k = 0; k < count; k++)
         BY_KIND(write_block, a, b, (index + k) * LANES, b->sums + k * panel_sums);
 }
@@ -220,7 +220,7 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
     const size_t out = out_of(a->kind), across = ceil_div(in->x.positions, out), panels = ceil_div(a->outputs, LANES);
     const size_t tiles = in->images * ceil_div(in->y.positions, out) * across;
     const size_t tall_tiles = in->y.positions % out ? tiles - across : tiles;
-    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(panels, TILE_PANELS));
+    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(panels, a->band_panels));
     tile_block b = {.steps = a->kind == OF_FLOATS ? a->channels : a->channels / 2,
                     .planes = self->scratch + a->planes_at, .sums = (vi *)(void *)(self->scratch + a->sums_at),
                     .row_terms = is_paired(a->paired) ? (int32_t *)(void *)(self->scratch + a->row_terms_at) : NULL};
@@ -230,7 +230,7 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
         b.count = size_min(a->block_tiles, next_rows(mine.rows.end - first, a->block_tiles));
         b.tall = size_min(b.count, size_max(tall_tiles, first) - first);
         transform_block(a, &b);
-        for (size_t index = mine.panels.first * TILE_PANELS; index < mine.panels.end * TILE_PANELS; index += TILE_PANELS)
-            compute_panels(a, &b, index, size_min(TILE_PANELS, panels - index));
+        for (size_t band = mine.panels.first; band < mine.panels.end; band++)
+            compute_panels(a, &b, band * a->band_panels, size_min(a->band_panels, panels - band * a->band_panels));
     }
 }

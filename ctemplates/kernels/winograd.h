@@ -19,7 +19,8 @@ typedef struct {
     feature_map input;
     size_t channels, outputs; /* the channels are a multiple of 8 */
     size_t block_tiles;       /* the tiles that are transformed, and stay in cache, at once */
-    const uint8_t *weights;   /* for each of a tile's panels together, those panels at each point */
+    size_t band_panels;       /* those whose sums wait together for the output transform */
+    const uint8_t *weights;   /* for each band, its panels at each point */
     const int32_t *offsets;   /* NULL for floats */
     const pairing *paired;    /* or NULL */
     size_t plane_bytes;       /* from one point's transformed inputs to the next's */
@@ -34,7 +35,7 @@ typedef struct {
     winograd_kind kind;
     const void *source;
     void *target;
-    size_t panels, depth;
+    size_t panels, depth, band_panels;
 } winograd_weights_args;
 void KERNEL(winograd_weights)(const winograd_weights_args *, const worker *);
 

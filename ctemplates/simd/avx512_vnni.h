@@ -7,6 +7,9 @@
 enum { CODE_ROWS = 8, INT16_ROWS = 8, FLOAT_ROWS = 8 };
 
 #define PIN(v) __asm__("" : "+v"(v))
+#ifndef DOT_IN_PLACE /* With the intrinsic, gcc moves sums between registers. */
+#define DOT_IN_PLACE(name, sum, a, b) __asm__("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#endif
 
 INLINE nf nf_splat(float x) { return _mm512_set1_ps(x); }
 INLINE nf nf_fma(nf a, nf b, nf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -96,17 +99,16 @@ INLINE void vf_store_code_batch(uint8_t *p, size_t stride, const vf *x)
 
 INLINE nu int16_add(nu sum, nu x, nu w)
 {
-    sum = (nu)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)w, (__m512i)x);
-    PIN(sum);
+    DOT_IN_PLACE(dpwssd, sum, w, x);
     return sum;
 }
 
+#define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)
 {
-    sum = (nu)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)x, (__m512i)w);
-    PIN(sum);
+    DOT_IN_PLACE(dpbusd, sum, x, w);
     return sum;
 }
 

@@ -13,6 +13,7 @@ INLINE nu int16_add(nu sum, nu x, nu w)
     return sum;
 }
 
+#define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)

@@ -3,6 +3,7 @@
 
 enum { CODE_ROWS = 6 };
 
+#define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)

@@ -10,8 +10,8 @@
 #include "layout.h"
 
 enum { LANES = PANEL_COLUMNS, NATIVE_LANES = NATIVE_BYTES / 4, PARTS = LANES / NATIVE_LANES };
-/* Where a panel is one register, a tile takes two, so that each broadcast of an input serves two multiplies. */
-enum { TILE_PANELS = PARTS == 1 ? 2 : 1 };
+/* Where a panel is one register, a tile takes two or four, so that each broadcast of an input serves as many products. */
+enum { TILE_PANELS = PARTS == 1 ? 2 : 1, MOST_TILE_PANELS = TILE_PANELS * TILE_PANELS };
 enum { SHORT_LANES = NATIVE_BYTES / 2 };
 
 typedef float nf __attribute__((vector_size(NATIVE_BYTES)));

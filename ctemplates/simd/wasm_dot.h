@@ -1,6 +1,7 @@
 /* Relaxed SIMD with an exact dot product of four signed bytes, as on Arm: the one of neon_dot.h. */
 #include "simd/wasm_relaxed.h"
 
+#define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)

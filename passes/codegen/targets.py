@@ -41,8 +41,8 @@ class Target:
 
     @property
     def tile_panels(self) -> int:
-        """Where a panel is one register, a tile takes two, so that each broadcast of an input serves two products."""
-        return 2 if self.register_bytes == 64 else 1
+        """The most that a tile takes. Where a panel is one register, each broadcast of an input can serve four."""
+        return 4 if self.register_bytes == 64 else 1
 
     @property
     def identifier(self) -> str:

@@ -19,8 +19,7 @@ DOT(dpbusd_512, __m512i, uint8_t, int8_t)
 DOT(dpwssd_512, __m512i, int16_t, int16_t)
 #define _mm256_dpbusd_avx_epi32 dpbusd_256
 #define _mm256_dpwssd_avx_epi32 dpwssd_256
-#define _mm512_dpbusd_epi32 dpbusd_512
-#define _mm512_dpwssd_epi32 dpwssd_512
+#define DOT_IN_PLACE(name, sum, a, b) ((sum) = (nu)name##_512((__m512i)(sum), (__m512i)(a), (__m512i)(b)))
 
 /* These do to each half what the AVX2 instruction of the same name does. */
 #define HALF(type, vector) (((union { __typeof__(vector) whole; type halves[2]; }){vector}).halves[half])

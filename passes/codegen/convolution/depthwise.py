@@ -13,7 +13,7 @@ from passes.codegen.step import Code, Step, Table
 from passes.codegen.targets import Target
 
 STRIP_PIXELS, BATCH_PIXELS = 98, 56  # short rows are fed, and finished, several at a time, to repay the calls
-RING_BYTES = 28 << 10  # of the first cache, for the rings of two panels
+RING_BYTES = 28 << 10  # of the first cache, for the rings of the panels that are computed together
 LEAST_TILE = 6  # fewer sums would wait for each other
 BAND_REACHES = 16  # a band's rows, in the kernel's heights: the rows between two bands are computed twice
 
@@ -43,8 +43,7 @@ def _lower(step: Step, filters: Filters) -> None:
 
     strip = max(1, min(height, STRIP_PIXELS // usual_width))
     slots = min(ceil_div(reach + strip, strip) * strip, height)
-    fits_twice = 2 * slots * usual_width * PANEL_STEP <= RING_BYTES
-    rings = target.tile_panels if product and fits_twice else 1
+    rings = max(1, min(target.tile_panels, RING_BYTES // (slots * usual_width * PANEL_STEP))) if product else 1
     batch = max(1, BATCH_PIXELS // max(1, typical(positions)))
     band_bytes = op.strides[0] * usual_width * pixel_bytes + typical(positions) * filters.outputs
     band = max(BAND_REACHES * reach // op.strides[0], FAR_BYTES // max(1, band_bytes), 1)

@@ -75,8 +75,8 @@ def _lower(step: Step, filters: Filters) -> None:
         chunk_rows, band_panels = 2 * TILE_MULTIPLE, LINE_PANELS
     elif product.steps <= SHORT_STEPS:
         chunk_rows, band_panels = 3 * TILE_MULTIPLE, LINE_PANELS
-    else:
-        chunk_rows, band_panels = 4 * TILE_MULTIPLE, step.target.tile_panels
+    else:  # over a long depth, paired products are quicker by two panels than by four
+        chunk_rows, band_panels = 4 * TILE_MULTIPLE, 2 if product.paired else step.target.tile_panels
     chunk_rows = min(chunk_rows, block_rows)
     sums = band_panels * chunk_rows * PANEL_STEP
     of_shortcut = {"shortcut_sums": sums, **shortcut.scratch(block_rows)} if shortcut else {}

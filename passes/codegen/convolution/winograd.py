@@ -123,10 +123,12 @@ def _lower(step: Step, filters: Filters) -> None:
     points, steps, side = _points(layer), _steps(layer), _tile_side(layer)
     images, height, width = map(highest, step.type(filters.node.output).shape[:3])
     block = _block_tiles(layer, images * ceil_div(height, side) * ceil_div(width, side), target)
+    # The sums of a band share the second cache with the transformed inputs.
+    band = target.tile_panels if block <= 2 * LEAST_BLOCK_TILES else min(2, target.tile_panels)
     kind = Code(KINDS[layer.dtype])
     source = filters.stored if filters.reads_codes else filters.as_floats()
     size = filters.panels * points * steps * PANEL_STEP
-    weights = filters.repacked("winograd_weights", size, "winograd", kind=kind, source=source)
+    weights = filters.repacked("winograd_weights", size, "winograd", kind=kind, source=source, band_panels=band)
     label = "winograd int16" if filters.reads_codes else "winograd float"
     paired: Value = None
     if _paired_row_cycles(layer, target) < _plain_row_cycles(layer, target) and _may_pair(filters):
@@ -135,7 +137,7 @@ def _lower(step: Step, filters: Filters) -> None:
     plane_bytes, tile_sums = (aligned(block * steps * STEP) // ALIGNMENT + 1 | 1) * ALIGNMENT, points + 1
     regions = step.scratch(
         planes=points * plane_bytes,
-        sums=target.tile_panels * block * tile_sums * PANEL_STEP,
+        sums=band * block * tile_sums * PANEL_STEP,
         row_terms=4 * points * block,
     )
     step.call(
@@ -147,6 +149,7 @@ def _lower(step: Step, filters: Filters) -> None:
         channels=layer.channels,
         outputs=filters.outputs,
         block_tiles=block,
+        band_panels=band,
         weights=weights,
         offsets=filters.offsets,
         paired=paired,
