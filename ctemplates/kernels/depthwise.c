@@ -100,8 +100,8 @@ void KERNEL(depthwise)(const depthwise_args *a, const worker *self)
 {
     const sweep *down = &a->input.y;
     const size_t reach = (down->kernel - 1) * down->dilation, width = a->input.x.size;
-    const region mine = KERNEL(share_grid)(self, a->input.images * down->positions, 1, reach / down->stride,
-                                           a->input.x.positions ? ceil_div(a->channels, LANES) : 0);
+    const region mine = share_grid(self, a->input.images * down->positions, 1, reach / down->stride,
+                                   a->input.x.positions ? ceil_div(a->channels, LANES) : 0);
     band b = {.rings = (vf *)(void *)(self->scratch + a->rings_at), .ring_pixels = a->slots * width,
               .sums = (float *)(void *)(self->scratch + a->sums_at),
               .places = (size_t *)(void *)(self->scratch + a->places_at)};

@@ -1,23 +1,6 @@
 #include "kernels/gemm.h"
 #include "kernels/panels.h"
 
-region KERNEL(share_grid)(const worker *self, size_t rows, size_t grain, size_t extra_rows, size_t panels)
-{
-    enum { EXTRA_PANELS = 5 };
-    size_t across = 1;
-    uint64_t least = UINT64_MAX;
-    for (size_t parts = 1; parts <= self->parts && self->parts > 1; parts++) {
-        if (self->parts % parts)
-            continue;
-        const uint64_t height = size_min(rows, round_up(ceil_div(rows, self->parts / parts), grain));
-        const uint64_t cost = (height + extra_rows) * (ceil_div(panels, parts) + EXTRA_PANELS);
-        if (cost < least)
-            least = cost, across = parts;
-    }
-    return (region){piece(rows, grain, self->part / across, self->parts / across),
-                    piece(panels, 1, self->part % across, across)};
-}
-
 operand_rows KERNEL(ready_rows)(const product *a, size_t group, size_t first, size_t count, uint8_t *scratch)
 {
     const matrix patches = KERNEL(gather_patches)(&a->patches, group, first, count, scratch);
@@ -104,7 +87,7 @@ void KERNEL(gemm)(const gemm_args *a, const worker *self)
     const feature_map *in = &a->layer.patches.input;
     const size_t positions = in->images * in->y.positions * in->x.positions;
     const size_t group_panels = ceil_div(a->group_outputs, LANES);
-    const region mine = KERNEL(share_grid)(self, positions, 2, 2, a->layer.patches.groups * group_panels);
+    const region mine = share_grid(self, positions, 2, 2, a->layer.patches.groups * group_panels);
     for (size_t first = mine.rows.first, count; first < mine.rows.end; first += count) {
         count = next_rows(mine.rows.end - first, a->block_rows);
         for (size_t index = mine.panels.first; index < mine.panels.end;) {

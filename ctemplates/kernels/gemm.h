@@ -2,6 +2,7 @@
 #ifndef OCTAVO_GEMM_H
 #define OCTAVO_GEMM_H
 
+#include "kernels/grid.h"
 #include "kernels/paired.h"
 #include "kernels/patches.h"
 #include "kernels/stage.h"
@@ -55,13 +56,5 @@ typedef struct {
     size_t blank_steps; /* if padding is zero and may be skipped: the steps of one row of the kernel */
 } gemm_args;
 void KERNEL(gemm)(const gemm_args *, const worker *);
-
-typedef struct {
-    span rows, panels;
-} region;
-
-/* This worker's part of a grid. A part pays `extra_rows` for each of its panels, whose weights others read too.
- * It pays more for each of its rows: if others share them, they must come from the core that wrote them. */
-region KERNEL(share_grid)(const worker *, size_t rows, size_t grain, size_t extra_rows, size_t panels);
 
 #endif

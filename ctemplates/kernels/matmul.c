@@ -1,11 +1,12 @@
 #include "kernels/matmul.h"
-#include "kernels/gemm.h"
+#include "kernels/grid.h"
+#include "kernels/tiles.h"
 #include "kernels/packing.h"
 #include "simd/vector.h"
 
 void KERNEL(matmul)(const matmul_args *a, const worker *self)
 {
-    const region mine = KERNEL(share_grid)(self, a->batches * a->rows, 2, 8, ceil_div(a->columns, LANES));
+    const region mine = share_grid(self, a->batches * a->rows, 2, 8, ceil_div(a->columns, LANES));
     float *const packed = (float *)self->scratch;
     enum { CHUNK_ROWS = 96 }; /* the sums that wait for their stage: few enough to stay in the first cache */
     vf sums[CHUNK_ROWS];

@@ -108,7 +108,7 @@ void KERNEL(sparse)(const sparse_args *a, const worker *self)
 {
     enum { SHARING_WEIGHTS = 96 }; /* in rows: so few products use each weight that fetching it counts for much */
     const size_t positions = a->input.images * a->input.y.positions * a->input.x.positions;
-    const region mine = KERNEL(share_grid)(self, positions, 1, SHARING_WEIGHTS, ceil_div(a->outputs, BAND));
+    const region mine = share_grid(self, positions, 1, SHARING_WEIGHTS, ceil_div(a->outputs, BAND));
     for (size_t first = mine.rows.first, count; first < mine.rows.end && mine.panels.first < mine.panels.end;
          first += count) {
         count = list_block(a, first, even_piece(mine.rows.end - first, a->block_rows), self->scratch);

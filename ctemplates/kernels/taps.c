@@ -79,7 +79,7 @@ void KERNEL(taps)(const taps_args *a, const worker *self)
 {
     const feature_map *in = &a->layer.patches.input;
     const size_t height = in->y.positions;
-    const region mine = KERNEL(share_grid)(self, in->images * height, 1, 1, ceil_div(a->outputs, LANES));
+    const region mine = share_grid(self, in->images * height, 1, 1, ceil_div(a->outputs, LANES));
     rectangle met[MOST_SEPARATE_TAPS];
     for (size_t first = mine.rows.first, count; first < mine.rows.end && length(mine.panels); first += count) {
         const size_t image = first / height, y = first % height;

@@ -220,7 +220,7 @@ void KERNEL(winograd)(const winograd_args *a, const worker *self)
     const size_t out = out_of(a->kind), across = ceil_div(in->x.positions, out), panels = ceil_div(a->outputs, LANES);
     const size_t tiles = in->images * ceil_div(in->y.positions, out) * across;
     const size_t tall_tiles = in->y.positions % out ? tiles - across : tiles;
-    const region mine = KERNEL(share_grid)(self, tiles, 2, 12, ceil_div(panels, a->band_panels));
+    const region mine = share_grid(self, tiles, 2, 12, ceil_div(panels, a->band_panels));
     tile_block b = {.steps = a->kind == OF_FLOATS ? a->channels : a->channels / 2,
                     .planes = self->scratch + a->planes_at, .sums = (vi *)(void *)(self->scratch + a->sums_at),
                     .row_terms = is_paired(a->paired) ? (int32_t *)(void *)(self->scratch + a->row_terms_at) : NULL};

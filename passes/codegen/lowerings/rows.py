@@ -41,7 +41,7 @@ def softmax(step: Step, node: Node, op: Softmax) -> None:
 def matmul(step: Step, node: Node, op: MatMul) -> None:
     (a, b), result = node.inputs, step.type(node.output)
     depth = step.type(a).channels
-    step.link("gemm", "tiles", "packing")
+    step.link("tiles", "packing")
     step.reserve_scratch(4 * PANEL * depth)
     step.call(
         "matmul",
