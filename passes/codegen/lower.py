@@ -6,9 +6,10 @@ from dataclasses import replace
 from ir import Graph, GraphError, Node
 from ir.dims import highest
 from ir.guards import ALWAYS, Guard
-from ir.ops import Observe
+from ir.ops import Observe, Stacked
 from ir.regions import Block, Loop, Region, blocks, regions
 from passes.codegen import emit, memory, placing
+from passes.codegen.batches import slice_batches
 from passes.codegen.caches import IS_STREAM, stream_caches, with_stream_flag
 from passes.codegen.checks import Checker
 from passes.codegen.control import copy_bytes, guarded, repeated
@@ -26,7 +27,7 @@ from passes.codegen.views import Views
 def compiled_graph(graph: Graph, plain_nans: bool = True) -> Graph:
     """After the last rewrites. A build that only the compiler runs can leave the bits of its NaNs to the CPU."""
     graph = fold_scales(graph)
-    return legalize(with_plain_nans(graph) if plain_nans else graph)
+    return slice_batches(legalize(with_plain_nans(graph) if plain_nans else graph))
 
 
 def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
@@ -52,6 +53,15 @@ def _lower_regions(step: Step, schedule: Sequence[Region], checker: Checker, loo
                     checker.learn(*(node.output for node in region.carried))
                     _lower_regions(step, region.body, checker, loops)
                 checker.learn(*(node.output for node in region.stacked))
+                _count_all_iterations(step, region, loops[-1])
+
+
+def _count_all_iterations(step: Step, loop: Loop, body: range) -> None:
+    """The profiler adds up a step's times. Where the trip count is known, its work must follow."""
+    counts = [node.op.length for node in loop.stacked if isinstance(node.op, Stacked) and not node.op.counted]
+    for index in body if counts else ():
+        call = step.calls[index]
+        step.calls[index] = replace(call, info=replace(call.info, macs=call.info.macs * counts[0]))
 
 
 def _lower_block(step: Step, block: Block, checker: Checker) -> None:
