@@ -9,6 +9,7 @@ import numpy as np
 from ir import Array, Graph, showing
 from ir.dims import as_symbol
 from ir.ops import Attention
+from ir.regions import has_control_flow
 from passes.bundle import Toolchain, load_graph
 from passes.codegen import lower
 from passes.support.store import Sample, naming
@@ -57,6 +58,9 @@ class Tracer:
         self._masks = list(dict.fromkeys(name for node in attentions for name in node.inputs[3:]))
         computed = {node.output for node in graph.nodes}
         wanted = [name for name in dict.fromkeys((*tensors, *self._masks)) if name in computed]
+        self._has_control_flow = has_control_flow(graph)
+        if wanted and not self._has_control_flow:  # a trace has every size, also those that the run finds
+            wanted = list(dict.fromkeys([*wanted, *(name for name in graph.definers.values() if name in computed)]))
         self._symbolic = [name for name in (*graph.inputs, *wanted) if not graph.types[name].is_static]
         self._model, self._recorded = None, frozenset[str]()
         if wanted:
@@ -68,7 +72,7 @@ class Tracer:
     def trace(self, samples: Sequence[Sample], index: int) -> Trace:
         sample = samples[index]
         with naming(samples, index):
-            if self._model and self._recorded:  # their shapes do not show the sizes
+            if self._model and self._has_control_flow:  # the shapes of recorded tensors do not show the sizes
                 computed, sizes = self._model.run_and_measure(sample)
             else:
                 computed, sizes = self._model.run(sample) if self._model else {}, None

@@ -48,3 +48,22 @@ def test_an_input_that_never_varies_is_checked_by_the_bundle(tmp_path):
     assert model.outputs[0].shape == (6,)
     with pytest.raises(runtime.InputError, match=r"input 'repeats' must be \[2\]"):
         model.run(feeds(3, gain=1))
+
+
+def test_int8_through_a_size_that_no_layer_has(tmp_path):
+    """As in a voice's splines, which take the elements that a mask picks and put them back."""
+    text = """(float[8, 32] x) => (float[8, 16] y) {
+        hidden = MatMul(x, first)
+        mask = Greater(hidden, zero)
+        found = NonZero(mask)
+        places = Transpose(found)
+        picked = GatherND(hidden, places)
+        bent = Tanh(picked)
+        joined = ScatterND(hidden, places, bent)
+        y = MatMul(joined, second)
+    }"""
+    model = parse(text, first=normal(32, 32) / 6, second=normal(32, 16), zero=np.float32(0))
+    samples = [{"x": normal(8, 32, seed=seed)} for seed in range(8)]
+    bundle = passes.compile_model(passes.Config(output=tmp_path / "bundle"), model, samples)
+    [wanted] = oracle(model, samples[0])
+    assert np.std(runtime.load(bundle).run(samples[0])["y"] - wanted) < 0.05 * np.std(wanted)
