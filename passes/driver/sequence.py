@@ -7,7 +7,7 @@ from passes.driver.quantizing import Calibrate, FoldRanges, Guard, InsertScales,
 from passes.quantization.budget import has_budget
 from passes.samples import EmbedImage
 from passes.simplify import SIMPLIFICATIONS, InferShapes
-from passes.state import KeepCaches, KeepLast
+from passes.state import KeepCaches, KeepLast, RestoreLogits, ThinLogits
 
 
 def _is_open(context: Context) -> bool:
@@ -30,11 +30,17 @@ def _has_budget(context: Context) -> bool:
     return context.quantizes and has_budget(context.config.validation)
 
 
+def _may_thin(context: Context) -> bool:
+    """A budget is met on the whole outputs, and a pass of the user's may expect them."""
+    return context.quantizes and not _has_budget(context) and not context.config.passes
+
+
 CODEGEN = Entry(Codegen())
 BUILT_IN = (
     Entry(EmbedImage(), _embeds),
     Entry(InferShapes(), _is_open),
     *(Entry(simplification(), _is_open, optional=True) for simplification in SIMPLIFICATIONS),
+    Entry(ThinLogits(), _may_thin),
     Entry(Instrument(), _quantizes),
     Entry(Calibrate(), _quantizes),
     Entry(FoldRanges(), _quantizes),
@@ -42,6 +48,7 @@ BUILT_IN = (
     Entry(Guard(), _quantizes, optional=True),
     Entry(InsertScales(), _quantizes),
     Entry(QuantizeWeights(), _quantizes),
+    Entry(RestoreLogits(), _may_thin),
     Entry(KeepLast(), _keeps_last),
     Entry(KeepCaches(), _is_open, optional=True),
     CODEGEN,
