@@ -8,7 +8,7 @@ import numpy as np
 
 from ir import Array, Graph, showing
 from ir.dims import as_symbol
-from ir.ops import Attention
+from ir.ops import Attention, CachedAttention
 from ir.regions import has_control_flow
 from passes.bundle import Toolchain, load_graph
 from passes.codegen import lower
@@ -54,8 +54,9 @@ class Tracer:
 
     def __init__(self, graph: Graph, tensors: Iterable[str], toolchain: Toolchain, threads: int = 1) -> None:
         self._graph = graph
-        attentions = (node for node in graph.nodes if isinstance(node.op, Attention))
-        self._masks = list(dict.fromkeys(name for node in attentions for name in node.inputs[3:]))
+        masks = [node.inputs[3:] for node in graph.nodes if isinstance(node.op, Attention)]
+        masks += [node.inputs[5:] for node in graph.nodes if isinstance(node.op, CachedAttention)]
+        self._masks = list(dict.fromkeys(name for operands in masks for name in operands))
         computed = {node.output for node in graph.nodes}
         wanted = [name for name in dict.fromkeys((*tensors, *self._masks)) if name in computed]
         self._has_control_flow = has_control_flow(graph)

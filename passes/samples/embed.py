@@ -42,4 +42,5 @@ class EmbedImage:
             (*builder.nodes.values(), *rest),
             {**graph.constants, **builder.constants},
             {**graph.types, **builder.types},
+            state=graph.state,
         )
