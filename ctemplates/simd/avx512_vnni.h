@@ -2,7 +2,19 @@
 #define NATIVE_BYTES 64
 #include "simd/types.h"
 
+#if defined(__clang__) || __GNUC__ >= 14 /* which divides these headers otherwise */
 #include <immintrin.h>
+#else /* only what is used, as in avx2.h */
+#include <smmintrin.h>
+#define _IMMINTRIN_H_INCLUDED
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <avx512fintrin.h>
+#include <avx512vlintrin.h>
+#include <avx512bwintrin.h>
+#include <avx512vlbwintrin.h>
+#include <avx512vnniintrin.h>
+#endif
 
 enum { CODE_ROWS = 8, INT16_ROWS = 8, FLOAT_ROWS = 8 };
 
