@@ -76,6 +76,18 @@ INLINE void vb_store_some(uint8_t *p, vb x, size_t count)
         _mm_mask_storeu_epi8(p, first_bits(count), (__m128i)x);
 }
 
+/* For kernels/grouped.c. Lane i gets lane lanes[i]; and four registers become their lanes in turn: a0 b0 c0 d0 a1... */
+INLINE nu nu_pick(nu x, nu lanes) { return (nu)_mm512_permutexvar_epi32((__m512i)lanes, (__m512i)x); }
+
+INLINE void nu_interleave_four(nu *x)
+{
+    const nu low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+#define ZIP(a, b, half) (nu) _mm512_permutex2var_epi32((__m512i)(a), (__m512i)(low + 8 * (half)), (__m512i)(b))
+    const nu ac[2] = {ZIP(x[0], x[2], 0), ZIP(x[0], x[2], 1)}, bd[2] = {ZIP(x[1], x[3], 0), ZIP(x[1], x[3], 1)};
+    x[0] = ZIP(ac[0], bd[0], 0), x[1] = ZIP(ac[0], bd[0], 1), x[2] = ZIP(ac[1], bd[1], 0), x[3] = ZIP(ac[1], bd[1], 1);
+#undef ZIP
+}
+
 /* For kernels/paired.c. Lane i gets lane i + 1; and the sum of all lanes. */
 INLINE nu nu_next_lanes(nu x) { return (nu)_mm512_alignr_epi32((__m512i)x, (__m512i)x, 1); }
 

@@ -174,6 +174,16 @@ def test_one_weight_or_code_too_large_rules_pairing_out():
     assert used == ["gemm int8, paired", "gemm int8", "gemm int8"]
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_small_groups_share_their_products(seed):
+    sweep = Sweep(seed)
+    for groups, width in [(32, 4), (20, 4), (18, 8), (9, 16), (4, 16), (4, 32)]:
+        x, geometry = picture(sweep, groups * width), sweep.pick(PADDED, window(sweep) | {"kernel": (2, 3)})
+        sweep.expect_strided(convolve(sweep, sweep.rng, x, groups * width, 0, groups=groups, **geometry))
+    sweep.check()
+    assert kernels_of(sweep, "avx512-vnni").count("grouped int8") >= 4
+
+
 def test_a_large_shortcut_is_computed_beside_the_layer_that_adds_it():
     sweep = Sweep()
     for stride, outputs in [(1, 72), (2, 80)]:

@@ -75,6 +75,11 @@ EMULATED __m512i permute(__m512i order, __m512i x)
 {
     return EACH_ELEMENT(__m512i, uint32_t, VIEW(uint32_t, x)[VIEW(uint32_t, order)[i] % 16]);
 }
+EMULATED __m512i permute_two(__m512i a, __m512i order, __m512i b)
+{
+    const __m512i both[2] = {a, b};
+    return EACH_ELEMENT(__m512i, uint32_t, VIEW(uint32_t, both)[VIEW(uint32_t, order)[i] % 32]);
+}
 EMULATED __m512i align_right(__m512i high, __m512i low, unsigned n)
 {
     return EACH_ELEMENT(__m512i, uint32_t, i + n < 16 ? VIEW(uint32_t, low)[i + n] : VIEW(uint32_t, high)[i + n - 16]);
@@ -99,6 +104,7 @@ EMULATED __m512i compress(uint16_t mask, __m512i x)
 #undef _mm512_extracti32x4_epi32
 #define _mm512_cvtusepi32_epi8 narrow_saturating
 #define _mm512_permutexvar_epi32 permute
+#define _mm512_permutex2var_epi32 permute_two
 #define _mm512_alignr_epi32 align_right
 #define _mm512_extracti32x4_epi32 quarter
 #define _mm512_test_epi32_mask test_lanes

@@ -8,6 +8,7 @@ from ir.tensors import CODE
 from passes.codegen.convolution.depthwise import DEPTHWISE
 from passes.codegen.convolution.filters import Filters
 from passes.codegen.convolution.gemm import GEMM
+from passes.codegen.convolution.grouped import GROUPED
 from passes.codegen.convolution.kernel import Kernel
 from passes.codegen.convolution.layer import Layer
 from passes.codegen.convolution.sparse import SPARSE
@@ -16,7 +17,7 @@ from passes.codegen.convolution.winograd import WINOGRAD
 from passes.codegen.step import Step, lowering
 from passes.codegen.targets import TARGETS, Target
 
-KERNELS = [GEMM, TAPS, SPARSE, WINOGRAD, DEPTHWISE]
+KERNELS = [GEMM, TAPS, GROUPED, SPARSE, WINOGRAD, DEPTHWISE]
 
 
 def cycles(layer: Layer, target: Target) -> float:

@@ -21,6 +21,7 @@ MOST_BLOCK_ROWS = 10 * TILE_MULTIPLE  # a 14x14 map, or a transformer's 197 toke
 SHORT_STEPS = 128  # up to here the stage counts for much, and four panels' weights fit the first cache
 LINE_PANELS = 4  # whose codes fill a cache line
 FEW_ROWS = 4  # so few floats are worth converting int8 weights for as they are read, at a quarter of the traffic
+PIECE_CYCLES = 2.5  # to copy a piece of a patch, however short
 SPARE_BYTES = 15  # that gathering may write beyond a patch
 
 
@@ -30,7 +31,10 @@ def _applies(layer: Layer, target: Target) -> bool:
 
 def _cycles(layer: Layer, target: Target) -> float:
     steps = 2 * layer.steps if _is_widened(layer, target) else layer.steps
-    gathering = 0 if layer.op.is_pointwise else gather_cycles(layer.rows * layer.groups * steps * STEP, target)
+    gathering = 0.0
+    if not layer.op.is_pointwise:  # a row of the window is one piece, unless other groups' channels lie between
+        pieces = layer.op.kernel[0] if layer.groups == 1 else math.prod(layer.op.kernel)
+        gathering = layer.rows * layer.groups * max(gather_cycles(steps * STEP, target), pieces * PIECE_CYCLES)
     products = layer.rows * layer.groups * min(_plain_row_cycles(layer, target), _paired_row_cycles(layer, target))
     streaming = layer.panels * (steps // 4 if _converts_weights(layer) else steps) * PANEL_STEP / STREAM_BYTES
     return gathering + max(products, streaming) + finish_cycles(layer.rows * layer.panels, target)
