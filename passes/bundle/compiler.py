@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ class Compiler:
     command: tuple[str, ...]
     is_zig: bool = False
     _known: dict[str, bool] = field(default_factory=dict, compare=False)
+    _in_progress: dict[str, threading.Lock] = field(default_factory=dict, compare=False)
 
     @cached_property
     def macros(self) -> dict[str, str]:
@@ -120,7 +122,7 @@ class Compiler:
             return cached
         with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(usable_cores()) as pool:
             objects = Path(temporary)
-            jobs = [pool.submit(self._compile, unit, each, folder, objects) for unit, each in zip(sources.units, keys)]
+            jobs = [pool.submit(self.compile, unit, sources, folder, objects) for unit in sources.units]
             try:
                 compiled = [job.result() for job in jobs]
             finally:
@@ -146,13 +148,16 @@ class Compiler:
         read = (unit.source, *unit.headers)
         return cache.digest("object", self.fingerprint, *self._flags(unit), *read, *(files[name] for name in read))
 
-    def _compile(self, unit: Unit, key: str, folder: Path, objects: Path) -> str:
-        path = objects / unit.object
-        if content := cache.fetch(key):
-            path.write_bytes(content)
-        else:
-            self._run([*FLAGS, *self._flags(unit), "-pipe", "-c", "-o", str(path), unit.source], folder, unit.source)
-            cache.store(key, path.read_bytes())
+    def compile(self, unit: Unit, sources: Sources, folder: Path, objects: Path) -> str:
+        """Put its object among the others, and return its name. `folder` holds the sources."""
+        key, path = self._key(unit, sources.files), objects / unit.object
+        with self._in_progress.setdefault(key, threading.Lock()):  # another thread may be compiling just this
+            if content := cache.fetch(key):
+                path.write_bytes(content)
+            else:
+                arguments = [*FLAGS, *self._flags(unit), "-pipe", "-c", "-o", str(path), unit.source]
+                self._run(arguments, folder, unit.source)
+                cache.store(key, path.read_bytes())
         return unit.object
 
     def _run(self, arguments: Sequence[str], folder: Path, subject: str) -> str:

@@ -1,5 +1,8 @@
 """Which C files a bundle has, with their flags, and the files that let others build them."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from passes.bundle.compiler import FLAGS, UNALIGNED_SPILLS, Compiler, zig_spelling
 from passes.bundle.interface import Interface
 from passes.bundle.sources import Sources
@@ -45,21 +48,30 @@ def add_project_files(sources: Sources, interface: Interface, compiler: Compiler
         sources.add(name, interface.render(name, **details))
 
 
-def _add_program(sources: Sources, program: Program, target: Target, prefix: str, is_hasty: bool) -> None:
-    tag = target.identifier
-    flags = (f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}")
-    variants = {f"{tag}/variants_{index}.c": text for index, text in enumerate(program.variants) if text}
-    kernels = {f"kernels/{path.name}": path for path in program.kernels}
-    headers = {"formulas.h": program.formulas, "layout.h": layout_header()}
-    for name, text in {**headers, f"{tag}/schedule.c": program.schedule, **variants}.items():
-        sources.add(name, text)
-    for path in program.kernels:
+def add_kernels(sources: Sources, kernels: Sequence[Path], target: Target, prefix: str) -> None:
+    """Their objects do not depend on the model, so the cache shares them between builds."""
+    sources.add("layout.h", layout_header())
+    for path in kernels:
         for file in (path, path.with_suffix(".h")):
             sources.copy(f"kernels/{file.name}", file)
-    levels = dict.fromkeys([*variants, *kernels], FAST)  # the slowest first
-    if is_hasty:  # the others serve later builds too
-        levels |= dict.fromkeys(variants.keys() - {f"{tag}/variants_0.c"}, HASTY)
-    levels[f"{tag}/schedule.c"] = QUICK_TO_COMPILE
-    for name, level in levels.items():
-        object_name = f"{tag}-{name.removeprefix(f'{tag}/').removesuffix('.c').replace('/', '-')}.o"
-        sources.compile(name, object_name, level, *flags, target=target)
+    for path in kernels:
+        _compile_for(target, sources, f"kernels/{path.name}", FAST, prefix)
+
+
+def _add_program(sources: Sources, program: Program, target: Target, prefix: str, is_hasty: bool) -> None:
+    tag = target.identifier
+    sources.add("formulas.h", program.formulas)
+    add_kernels(sources, program.kernels, target, prefix)
+    for index, text in enumerate(program.variants):
+        if text:
+            sources.add(name := f"{tag}/variants_{index}.c", text)
+            is_shared = index == 0  # it serves later builds too
+            _compile_for(target, sources, name, HASTY if is_hasty and not is_shared else FAST, prefix)
+    sources.add(name := f"{tag}/schedule.c", program.schedule)
+    _compile_for(target, sources, name, QUICK_TO_COMPILE, prefix)
+
+
+def _compile_for(target: Target, sources: Sources, name: str, level: str, prefix: str) -> None:
+    tag = target.identifier
+    object_name = f"{tag}-{name.removeprefix(f'{tag}/').removesuffix('.c').replace('/', '-')}.o"
+    sources.compile(name, object_name, level, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}", target=target)

@@ -8,7 +8,7 @@ import pickle
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import runtime
 from ir import Graph, UserError, to_text, verify
 from ir.onnx.export import save_onnx
 from passes import plugins
+from passes.bundle.ahead import compiling_ahead
 from passes.codegen import compiled_graph
 from passes.config.file import load_config
 from passes.config.settings import Config
@@ -99,10 +100,12 @@ class Build:
             "settings": manifest.settings_of(config),
             "tools": manifest.tool_versions() | {"c": self.context.toolchain.identity(config.target)},
         }
-        if reuse:
-            self._reuse_or_run(materials, provenance)
-        else:
-            self._run_passes(materials)
+        is_worth_it = self.context.quantizes and CODEGEN in self.entries
+        with compiling_ahead(self.context.toolchain, config.target, config.prefix) if is_worth_it else nullcontext():
+            if reuse:
+                self._reuse_or_run(materials, provenance)
+            else:
+                self._run_passes(materials)
         if CODEGEN in self.entries:
             manifest.complete_manifest(self.context.folder, {"metadata": self.context.metadata, **provenance})
 

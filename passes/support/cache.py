@@ -44,6 +44,10 @@ def bypassed() -> Iterator[None]:
         _bypass.clear()
 
 
+def is_bypassed() -> bool:
+    return _bypass.is_set()
+
+
 def digest(*parts: str | bytes) -> str:
     """A key. The parts are hashed one by one, so moving text from one to the next changes it."""
     encoded = (part if isinstance(part, bytes) else part.encode(errors="surrogatepass") for part in parts)

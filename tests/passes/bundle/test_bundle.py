@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ import runtime
 from ir import Builder, TensorType, UserError
 from ir.ops import Normalize, Softmax
 from passes.bundle import Toolchain, load_graph, write_bundle
+from passes.bundle.ahead import compiling_ahead
+from passes.bundle.compiler import Compiler
 from passes.bundle.names import fields
 from tests.machines import MACHINES, ExampleProgram
 from tests.support import tools
@@ -154,3 +157,19 @@ def test_a_workspace_that_is_too_small_is_refused():
     model._idle[0].context.workspace_bytes = 0  # every target needs room for the tensor between the two nodes
     with pytest.raises(runtime.InputError, match="workspace is too small"):
         model.run(inputs)
+
+
+def test_kernels_that_are_compiled_ahead_serve_the_build(tmp_path, monkeypatch):
+    def count(compiler, arguments, folder, subject):
+        subjects.append(subject)
+        if subject == "kernels/tiles.c":
+            has_begun.set()
+        return run(compiler, arguments, folder, subject)
+
+    subjects, has_begun, run = [], threading.Event(), Compiler._run
+    monkeypatch.setenv("OCTAVO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Compiler, "_run", count)
+    with compiling_ahead(Toolchain(), ["generic"], "model"):
+        assert has_begun.wait(600)
+        written(tmp_path / "bundle", dense_graph(), targets=["generic"])
+    assert subjects.count("kernels/tiles.c") == subjects.count("kernels/gemm.c") == 1
