@@ -14,6 +14,7 @@ from benchmarks.engines import ENGINES, Engine, Runner
 from benchmarks.samples import Feed
 from benchmarks.stopwatch import measure
 from benchmarks.workbench import Workbench
+from passes.evaluation.sqnr import Sqnr
 
 Figures = dict[str, dict[str, float]]
 SPIN_SECONDS = 0.1  # an engine's threads keep spinning for a while after its last call
@@ -56,11 +57,11 @@ def accuracy(bench: Workbench, engines: Sequence[Engine], count: int, threads: i
 
 
 def score(expected: list[np.ndarray], found: list[np.ndarray], labels: np.ndarray | None) -> dict[str, float]:
-    """Variances are taken within each sample, since a shift of all its logits changes no answer."""
-    signal = sum(each.var(dtype=np.float64) for each in expected)
-    noise = sum((a - b).var(dtype=np.float64) for a, b in zip(expected, found))
-    with np.errstate(divide="ignore"):
-        figures = {"samples": len(expected), "db": float(10 * np.log10(signal / noise))}
+    """By the report's own definition of dB."""
+    sqnr = Sqnr(is_logits=expected[0].ndim in (2, 3))
+    for pair in zip(expected, found):
+        sqnr.add(*pair)
+    figures = {"samples": len(expected), "db": sqnr.db}
     if labels is not None:
         wanted, given = (np.concatenate(outputs).argmax(axis=1) for outputs in (expected, found))
         pairs = {"agreement": (given, wanted), "top1": (given, labels), "float_top1": (wanted, labels)}

@@ -28,7 +28,6 @@ from passes.evaluation.sqnr import meaningful
 from passes.evaluation.tracer import Trace, Tracer
 from passes.support import memory
 from passes.support.parallel import one_blas_thread
-from passes.support.picking import spread as spread
 from passes.support.store import Sample
 from runtime import usable_cores
 

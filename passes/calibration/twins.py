@@ -15,17 +15,19 @@ import numpy as np
 
 from ir import Array
 from passes.calibration.statistics import TensorSample
-from passes.evaluation.variants import colour_axis, planes
+from passes.evaluation.media import Medium, colour_axis, planes
 from passes.support.picking import spread
 from passes.support.store import Sample, fingerprint
 
 TENSORS, CHANNELS = 16, 64  # in a signature, which then takes 4 kB
-LEAST_FEATURES = 64  # in fewer dimensions, strangers come close by chance
 # Squared distance, over the upper quartile of all pairs'. In MobileNetV2 and ResNet-18, photos shifted by up to 16
 # pixels are within 0.3 of themselves, and no two of 64 different ones are within 0.44.
 TWIN_DISTANCE = 0.35
+# Where samples differ in only a few ways, strangers come closer by chance, and their distances are spread wider at the
+# upper end too. With this power of that spread, chi-squared distances make under 1 pair in 200 twins.
+SPREAD_POWER = 6
 THUMBNAIL_SIDE = 8
-TWIN_CORRELATION = 0.95  # of thumbnails; a photo keeps that when it is shifted by a quarter of a cell
+TWIN_CORRELATION = 0.85  # of thumbnails: most photos keep that when shifted by 7 pixels, and no two of 128 reach it
 YARDSTICK_SAMPLES = 128  # whose pairs show the usual distance
 MOST_COMPARED = 2048  # the latest families, so that the time grows only as the samples do
 
@@ -36,19 +38,20 @@ class Signature(NamedTuple):
     thumbnail: Array  # of length 1 and mean 0, or empty if no input is a picture
 
     @classmethod
-    def of(cls, sample: Sample, tensors: Mapping[str, TensorSample]) -> "Signature":
+    def of(cls, sample: Sample, media: Mapping[str, Medium], tensors: Mapping[str, TensorSample]) -> "Signature":
         peaks = [np.zeros(0, np.float32)]
         for seen in spread(list(tensors.values()), TENSORS):
             highs = np.nan_to_num(np.array(spread(seen.extremes[1], CHANNELS)), posinf=0, neginf=0)
             peaks.append(_unit(highs) * np.sqrt(len(highs), dtype=np.float32))
-        pictures = [_thumbnail(x) for x in sample.values() if colour_axis(x) is not None]
+        names = (name for name in media if media[name] == "picture" and colour_axis(sample[name]) is not None)
+        pictures = [_thumbnail(sample[name]) for name in names]
         return cls(fingerprint(sample), np.concatenate(peaks), _unit(np.concatenate([peaks[0], *pictures])))
 
 
 def families(signatures: Sequence[Signature]) -> list[list[int]]:
     """Each sample joins the first family whose first member is its twin."""
     peaks, thumbnails = _standardised(signatures), _thumbnails(signatures)
-    reach = TWIN_DISTANCE * _usual_distance(peaks)
+    reach = _twin_distance(peaks)
     found: list[list[int]] = []
     by_digest: dict[str, list[int]] = {}
     first_peaks, first_thumbnails = np.empty_like(peaks), np.empty_like(thumbnails)
@@ -70,16 +73,18 @@ def families(signatures: Sequence[Signature]) -> list[list[int]]:
 def _standardised(signatures: Sequence[Signature]) -> Array:
     """So that each feature counts alike, but for those that hardly vary."""
     peaks = np.array([signature.peaks for signature in signatures])
-    if peaks.shape[1] < LEAST_FEATURES:
-        return peaks[:, :0]
+    if not peaks.size:
+        return peaks
     deviations = peaks.std(0)
     return (peaks - peaks.mean(0)) / (deviations + 0.1 * deviations.mean() + 1e-30)
 
 
-def _usual_distance(peaks: Array) -> float:
+def _twin_distance(peaks: Array) -> float:
+    """usual * min(TWIN_DISTANCE, (usual / far)^SPREAD_POWER), for two quantiles of the pairs' squared distances."""
     some = np.array(spread(peaks, YARDSTICK_SAMPLES))
     distances = [np.square(some[:index] - some[index]).sum(1) for index in range(1, len(some))]
-    return float(np.quantile(np.concatenate(distances), 0.75)) if distances else 0
+    usual, far = np.quantile(np.concatenate(distances), [0.75, 0.95]) if distances else (0, 0)
+    return float(usual * min(TWIN_DISTANCE, (usual / far) ** SPREAD_POWER)) if far else 0
 
 
 def _thumbnails(signatures: Sequence[Signature]) -> Array:

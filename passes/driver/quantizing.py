@@ -10,6 +10,7 @@ from passes.calibration.profile import profile_key, remembered
 from passes.context import Context
 from passes.driver.manifest import tool_versions
 from passes.driver.snapshots import compiler_fingerprint
+from passes.evaluation.media import media_of
 from passes.evaluation.pool import Pool, Split
 from passes.quantization import Planner, Policy, fold_ranges
 from passes.quantization.budget import meet_budget
@@ -36,7 +37,9 @@ class Calibrate:
     def __call__(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         plain, tensors = without_observers(graph)
         needs, split = Needs.of(context.config), Split.as_given(len(context.samples), len(context.held_out))
-        pool = Pool(context.samples, context.held_out, split, has_variants=needs.is_wary)
+        pool = Pool(
+            context.samples, context.held_out, split, media_of(plain, context.samples), has_variants=needs.is_wary
+        )
 
         def measure() -> Profile:
             return calibrate(plain, tensors, pool, needs, context.toolchain)
@@ -44,7 +47,7 @@ class Calibrate:
         if context.config.plugins or context.config.passes:  # they may define operators, which no key would cover
             profile = measure()
         else:
-            settings = (repr((needs, split)), repr(tool_versions()), compiler_fingerprint())
+            settings = (repr((needs, split, pool.media)), repr(tool_versions()), compiler_fingerprint())
             profile = remembered(
                 profile_key(plain, tensors, pool.select([*split.members, *split.held_out]), *settings), measure
             )
@@ -80,7 +83,7 @@ class MeetBudget:
 
 @dataclass(frozen=True)
 class Guard:
-    """Try the quantized model, and keep in float the layers that would ruin a result, or a part of one."""
+    """Try the quantized model, and widen the layers that would ruin a result, or a part of one."""
 
     def __call__(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
         assert context.planner and context.policy

@@ -1,9 +1,10 @@
 """All the inputs that a build runs the model on, under one numbering: the user's samples, then their variants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from passes.evaluation.media import Medium
 from passes.evaluation.variants import Variant, stand_ins, variants_of
 from passes.support.picking import held_back
 from passes.support.store import Sample, Samples, place_of
@@ -40,12 +41,13 @@ class Pool:
     given: Sequence[Sample]  # for calibration, as the samples were split before any was run
     given_held_out: Sequence[Sample]
     split: Split
+    media: Mapping[str, Medium]  # of the inputs that are pictures or sounds
     has_variants: bool
 
     @cached_property
     def variants(self) -> dict[int, Variant]:
         """By index."""
-        found = variants_of(self._real, self.split.firsts) if self.has_variants and self.split.families else []
+        found = variants_of(self.media.values(), self.split.firsts) if self.has_variants and self.split.families else []
         return dict(enumerate(found, len(self._real)))
 
     @cached_property
@@ -59,7 +61,9 @@ class Pool:
     def stand_ins(self) -> Samples:
         """For held-out samples, if there are none and some can be derived."""
         is_wanted = self.split.families and not self.split.held_out
-        return self._followed_by(stand_ins(self._real, self.split.firsts) if is_wanted else [])[len(self._real) :]
+        return self._followed_by(stand_ins(self.media.values(), self.split.firsts) if is_wanted else [])[
+            len(self._real) :
+        ]
 
     def _followed_by(self, variants: Sequence[Variant]) -> Samples:
         real = self._real
@@ -67,7 +71,7 @@ class Pool:
         def read(index: int) -> Sample:
             if (turn := index - len(real)) < 0:
                 return real[index]
-            return variants[turn].of(real[variants[turn].donor], turn)
+            return variants[turn].of(real[variants[turn].donor], self.media, turn)
 
         places = [*real.places, *(f"{real.places[each.donor]} {each.description}" for each in variants)]
         return Samples(read, places, range(len(places)))

@@ -1,7 +1,6 @@
 """Which tensors a model is judged by."""
 
 from ir import Graph, Node
-from ir.dims import symbols_in
 from ir.ops import ArgReduce, Gather, GatherAlong, NonMaxSuppression, NonZero, TopK
 from ir.tensors import FLOAT
 
@@ -37,7 +36,11 @@ def comparable_results(graph: Graph) -> list[str]:
 
 def reordered(graph: Graph) -> set[str]:
     """The tensors that follow a decision which noise may change, so that their elements cannot be compared."""
-    return graph.downstream(_decisions(graph))
+    reached = set(_decisions(graph))
+    for node in graph.nodes if reached else ():  # a size that a decision sets is no edge of the network
+        if not reached.isdisjoint(graph.needs(node)):
+            reached.add(node.output)
+    return reached
 
 
 def noisy(graph: Graph) -> set[str]:
@@ -69,19 +72,8 @@ def _decisions(graph: Graph) -> list[str]:
     """The results of selections, and of the roundings that decide a size, such as the duration of a phoneme."""
     affected = noisy(graph)
     nodes = [node for node in graph.nodes if node.output in affected]
-    sizing = graph.upstream(name for name in _sizing_nodes(graph) if name in affected)
+    sizing = graph.upstream(name for name in graph.definers.values() if name in affected)
     return [x.output for x in nodes if isinstance(x.op, SELECTIONS) or (x.output in sizing and _rounds(graph, x))]
-
-
-def _sizing_nodes(graph: Graph) -> list[str]:
-    """The results of the nodes that find a new size at run time."""
-    known = set(symbols_in(dim for name in graph.inputs for dim in graph.types[name].shape))
-    found = []
-    for node in graph.nodes:
-        if not graph.types[node.output].is_static and (new := {*symbols_in(graph.types[node.output].shape)} - known):
-            known |= new
-            found.append(node.output)
-    return found
 
 
 def _rounds(graph: Graph, node: Node) -> bool:

@@ -5,23 +5,20 @@ such directions, and repeats its error at every pixel, so that pooling cannot av
 suit the level of the samples' sound clip a louder one and erase a quieter one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ir import Array
-from passes.support.picking import GOLDEN_RATIO, MOST_HELD_BACK, spread
+from passes.evaluation.media import Medium, colour_axis, planes
+from passes.support.picking import GOLDEN_RATIO, MOST_HELD_BACK
 from passes.support.store import Sample
 
-MOST_COLOURS, LEAST_SIDE = 4, 32  # of a picture: RGBA, and large enough for an area to be flat to a few layers
-MOST_TRACKS, LEAST_WAVE = 2, 256  # of a sound: stereo, and 16 ms at 16 kHz
-MOST_WAVE_OFFSET = 0.25  # of its deviation: sound swings about zero
 LOUDER, QUIETER = 2.0, 0.01  # 6 dB up and 40 dB down: a microphone's distance and gain easily make that much
-PICTURE_VARIANTS = 16
+PICTURE_VARIANTS = 16  # a seventh more runs for the usual count of samples
 
-Medium = Literal["picture", "sound"]
 Change = Callable[[Array, np.random.Generator], Array]
 
 
@@ -37,40 +34,18 @@ class Variant:
         """Whether a result must keep its precision on it. On the others, there may be no signal to keep."""
         return self.kind in ("loud", "quiet")
 
-    def of(self, sample: Sample, seed: int) -> Sample:
+    def of(self, sample: Sample, media: Mapping[str, Medium], seed: int) -> Sample:
         """Inputs of one size, such as a pair of frames, are changed alike."""
-        medium = "picture" if self.kind in ("flat", "close-up") else "sound"
-        changed = {name: x for name, x in sample.items() if medium_of(x) == medium}
-        return sample | {name: self.change(x, np.random.default_rng(seed)) for name, x in changed.items()}
+        if self.kind in ("flat", "close-up"):
+            names = [name for name in media if media[name] == "picture" and colour_axis(sample[name]) is not None]
+        else:
+            names = [name for name in media if media[name] == "sound"]
+        return sample | {name: self.change(sample[name], np.random.default_rng(seed)) for name in names}
 
 
-def medium_of(x: Array) -> Medium | None:
-    if colour_axis(x) is not None:
-        return "picture"
-    is_long = x.ndim in (1, 2, 3) and x.shape[-1] >= LEAST_WAVE and max(x.shape[1:-1], default=1) <= MOST_TRACKS
-    if is_long and x.dtype.kind == "f" and x.size:
-        values = x.astype(np.float64)
-        return "sound" if abs(values.mean()) < MOST_WAVE_OFFSET * values.std() else None
-    return None
-
-
-def colour_axis(x: Array) -> int | None:
-    """Counted from the end, if this is a picture or a batch of them."""
-    if x.ndim >= 3 and x.size and (x.dtype.kind == "f" or x.dtype == np.uint8):
-        for axis, sides in ((-3, x.shape[-2:]), (-1, x.shape[-3:-1])):
-            if x.shape[axis] <= MOST_COLOURS and min(sides) >= LEAST_SIDE:
-                return axis
-    return None
-
-
-def planes(x: Array) -> Array:
-    """A view of a picture as [..., colours, height, width]."""
-    return np.moveaxis(x, colour_axis(x) or -3, -3)
-
-
-def variants_of(samples: Sequence[Sample], donors: Sequence[int]) -> list[Variant]:
+def variants_of(media: Collection[Medium], donors: Sequence[int]) -> list[Variant]:
     """To calibrate on, beside the samples."""
-    media, variants = _media(samples, donors), []
+    variants = []
     if "picture" in media:
         variants += [_on_flat_ground(turn) for turn in range(PICTURE_VARIANTS)]
     if "sound" in media:
@@ -78,22 +53,18 @@ def variants_of(samples: Sequence[Sample], donors: Sequence[int]) -> list[Varian
     return [replace(each, donor=donors[turn * len(donors) // len(variants)]) for turn, each in enumerate(variants)]
 
 
-def stand_ins(samples: Sequence[Sample], donors: Sequence[int]) -> list[Variant]:
+def stand_ins(media: Collection[Medium], donors: Sequence[int]) -> list[Variant]:
     """To judge by, when there are too few pictures to hold any back.
 
     On the pictures that it was calibrated on, a model seems 3 to 5 dB better than it is. Their quarters, enlarged and
     turned, are new to it.
     """
-    if "picture" not in _media(samples, donors):
+    if "picture" not in media:
         return []
     count = min(MOST_HELD_BACK, 4 * len(donors))
     return [
         _close_up((turn % len(donors) + turn // len(donors)) % 4, donors[turn % len(donors)]) for turn in range(count)
     ]
-
-
-def _media(samples: Sequence[Sample], donors: Sequence[int]) -> set[Medium | None]:
-    return {medium_of(x) for index in spread(donors, 4) for x in samples[index].values()}
 
 
 def _close_up(quarter: int, donor: int) -> Variant:

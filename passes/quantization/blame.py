@@ -18,6 +18,7 @@ from passes.quantization.damage import Damage
 from passes.quantization.plan import Choice, Plan
 
 REPAIRED = 20  # dB to aim at, since a result that is only just above ruin is of little use
+LEAST_EXPLAINED = 0.01  # of the damage to a part: if the layers account for less, widening them is futile
 MOST_SWEEPS = 8  # in a round, however many results and samples are damaged
 MOST_ROWS = 4096  # of a layer's input, to measure its rounding on
 # Operators that can make a NaN or an infinity from finite values.
@@ -30,8 +31,8 @@ class Blame:
     def __init__(self, graph: Graph, profile: Profile, pool: Pool, toolchain: Toolchain) -> None:
         self._graph, self._profile, self._pool, self._toolchain = graph, profile, pool, toolchain
 
-    def for_noise(self, plan: Plan, damage: Sequence[Damage]) -> list[str]:
-        """The layers that do most of the harm for the time that they take, on the samples that show the damage."""
+    def for_noise(self, plan: Plan, damage: Sequence[Damage]) -> dict[str, float]:
+        """The layers that do most harm for their time, with that harm, on the samples that show the damage."""
         harms: defaultdict[str, float] = defaultdict(float)
         indices = list(dict.fromkeys(index for each in damage for index in each.weights))[:MOST_SWEEPS]
         for index in indices:
@@ -44,13 +45,15 @@ class Blame:
                     harms[name] += self._on(trace, choice).harm_under(sensitivity) / len(indices)
         # The harm must fall as far as the prediction says, and by as much as the measurement says.
         left, worst = sum(harms.values()), min(each.db for each in damage)
-        enough, culprits = min(1, left * 10 ** (worst / 10)) * 10 ** (-REPAIRED / 10), []
+        if left < LEAST_EXPLAINED * 10 ** (-worst / 10) and not any(each.is_whole for each in damage):
+            return {}
+        enough, culprits = min(1, left * 10 ** (worst / 10)) * 10 ** (-REPAIRED / 10), {}
         for name in sorted(harms, key=lambda name: -harms[name] / plan.choices[name].cycles):
             if left <= enough:
                 break
             left -= harms[name]
             if is_rounded(plan.choices[name]):
-                culprits.append(name)
+                culprits[name] = harms[name]
         return culprits
 
     def for_nans(self, plan: Plan, quantized: Graph, damage: Damage, is_thorough: bool) -> list[str]:

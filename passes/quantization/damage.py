@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -24,8 +25,9 @@ RUINED = 10
 NEARLY_RUINED = 12  # so that the verdict, on other samples, is above RUINED too
 RUINED_CHANNEL = RUINED_SAMPLE = 3  # the worst of many, so only an error that is 70% of the signal counts
 RUINED_QUIET = 17  # in quiet parts, and at another level: 15 dB, at which speech is still clean, and a margin
-QUIET = 0.01  # of the whole signal
+QUIET = 0.01  # of the whole signal, and of its channel's: a weak channel is judged as a channel
 LEAST_SUPPORT = 0.25  # a channel that is rarely anything but zero says too little
+ON_VALIDATION = "on the validation samples"
 
 Pairs = Mapping[int, tuple[Array, Array]]  # a result in float and quantized, by sample
 
@@ -110,8 +112,8 @@ class _Result:
     def damage(self, testbed: Testbed) -> Iterator[Damage]:
         held_out = [index for index in self._real if index in self._pool.split.held_out]
         calibration = [index for index in self._real if index not in held_out]
-        role = "validation" if testbed.validation.data else "held-back"
-        for indices, where in ((calibration, "on the calibration samples"), (held_out, f"on the {role} samples")):
+        on_held_out = ON_VALIDATION if testbed.validation.data else "on the held-back samples"
+        for indices, where in ((calibration, "on the calibration samples"), (held_out, on_held_out)):
             if indices:
                 yield from self._overall(indices, where)
         if self._real and (signal := self._signal(self._real)).whole > 0:
@@ -145,6 +147,7 @@ class _Result:
         Each part's noise is taken over that part's own signal, and those ratios are averaged.
         """
         found: dict[str, list[tuple[float, int, Array]]] = {"sample": [], "quiet": [], "level": []}
+        usual = reduce(np.minimum, [each for each in signal.channels if each.shape[-1] == 1], signal.whole)
         for index, (expected, _) in self._pairs.items():
             variant = self._pool.variants.get(index)
             if variant and not variant.is_judged:
@@ -153,7 +156,7 @@ class _Result:
             if variant:
                 checks = [("level", RUINED_QUIET, counted)]
             else:
-                is_quiet = counted & (strengths < QUIET * signal.whole)
+                is_quiet = counted & (strengths < QUIET * usual)
                 checks = [("sample", RUINED_SAMPLE, counted & ~is_quiet), ("quiet", RUINED_QUIET, is_quiet)]
             for kind, floor, chosen in checks:
                 if chosen.any():

@@ -1,4 +1,4 @@
-"""A search for a plan that ruins nothing: it tries each plan, and keeps in float the layers to blame."""
+"""A search for a plan that ruins nothing: it tries each plan, and widens the layers to blame."""
 
 import logging
 import math
@@ -6,43 +6,69 @@ import math
 from ir import UserError
 from passes.evaluation.testbed import Testbed
 from passes.quantization.blame import Blame
-from passes.quantization.damage import RUINED, Damage, find_damage
+from passes.quantization.damage import ON_VALIDATION, RUINED, Damage, find_damage
 from passes.quantization.plan import Plan
-from passes.quantization.planner import Planner
+from passes.quantization.planner import Planner, is_8_bits
+from passes.quantization.policy import Policy
 from passes.quantization.tables import is_embedding
 
-ROUNDS = 5  # each costs a build, and the first is mostly enough
+ROUNDS = 4  # each costs a build: two to reach float, and two more for layers that the first ones hid
 GENTLE_ROUNDS = 2  # in which only the layers nearest to a NaN are blamed for it
+MOST_HARM_FOR_16_BITS = 10  # they gain about 30 dB, which from here just reaches the 20 that a repair aims at
+LEAST_GAIN = 3  # dB, for which it is worth keeping layers wide that have not cured the damage
 
 
 def guard(plan: Plan, planner: Planner, testbed: Testbed) -> tuple[Plan, list[Damage]]:
-    """The last plan tried, and the damage that it still does."""
-    graph, blame = plan.graph, Blame(plan.graph, planner.profile, testbed.pool, testbed.toolchain)
-    for turn in range(ROUNDS + 1):
-        damage = find_damage(graph, planner.apply(plan), planner.profile, testbed)
-        if not damage or turn == ROUNDS:
+    """The plan to use, and the damage that it still does."""
+    blame = Blame(plan.graph, planner.profile, testbed.pool, testbed.toolchain)
+
+    def damage_of(plan: Plan) -> list[Damage]:
+        """The worst first."""
+        return sorted(find_damage(plan.graph, planner.apply(plan), planner.profile, testbed), key=lambda x: x.db)
+
+    damage = damage_of(plan)
+    best, least_damage = plan, damage
+    for turn in range(ROUNDS):
+        if not damage:
             break
-        worst = min(damage, key=lambda each: each.db)
-        if worst.is_lost:
-            culprits = blame.for_nans(plan, planner.apply(plan), worst, is_thorough=turn >= GENTLE_ROUNDS)
-        elif plan.policy.is_automatic:
-            culprits = blame.for_noise(plan, damage) or _tables(plan)
+        if damage[0].is_lost:
+            names = blame.for_nans(plan, planner.apply(plan), damage[0], is_thorough=turn >= GENTLE_ROUNDS)
+            culprits = dict.fromkeys(names, math.inf)
         else:
+            culprits = blame.for_noise(plan, damage) if plan.policy.is_automatic else {}
+        if (policy := _remedy(plan, damage, culprits)) is None:
             break
-        if not (culprits := [name for name in culprits if name not in plan.dictated]):
+        plan = planner.plan(plan.graph, policy)
+        damage = damage_of(plan)
+        if not damage or damage[0].db >= least_damage[0].db + LEAST_GAIN:
+            best, least_damage = plan, damage
+        elif turn and not any(each.is_whole for each in damage):  # neither 16 bits nor float helped a part
             break
-        plan = planner.plan(graph, plan.policy.keeping_in_float(dict.fromkeys(culprits, f"in 8 bits, {worst}")))
-    return plan, damage
+    return best, least_damage
+
+
+def _remedy(plan: Plan, damage: list[Damage], culprits: dict[str, float]) -> Policy | None:
+    whole = [each for each in damage if each.is_whole]
+    reason = f"in 8 bits, {(whole or damage)[0]}"
+    if reasons := {name: reason for name in culprits if name not in plan.dictated}:
+        need_float = (x for x in reasons if culprits[x] > MOST_HARM_FOR_16_BITS or not is_8_bits(plan.choices[x]))
+        return plan.policy.widening(reasons).keeping_in_float(dict.fromkeys(need_float, reason))
+    if whole and not culprits and plan.policy.is_automatic and (tables := _tables(plan)):
+        return plan.policy.keeping_in_float(dict.fromkeys(tables, reason))
+    return None
 
 
 def answer_for(plan: Plan, damage: list[Damage], log: logging.Logger) -> None:
     """Fail the build if a result is still ruined, unless the user's own settings may be why."""
-    for each in sorted(damage, key=lambda each: each.db):
+    for each in damage:
         if each.is_lost or (each.is_whole and each.db < RUINED and is_answerable(plan)):
-            raise ruin(f"{each}, and keeping layers in float did not mend that", None if each.is_lost else each.db)
+            raise ruin(f"{each}, and widening layers did not mend that", None if each.is_lost else each.db)
     if damage:
         cure = "The report ranks the layers by harm; quantization.skip keeps them in float."
-        log.warning("Quantization ruins some or all of a result: %s. %s", min(damage, key=lambda each: each.db), cure)
+        log.warning("Quantization ruins some or all of a result: %s. %s", damage[0], cure)
+    elif any(ON_VALIDATION in each.reason for each in plan.choices.values()):
+        cure = "Calibrate on samples like them for a faster model."
+        log.warning("Layers were widened for the validation samples, which are unlike the others. %s", cure)
 
 
 def is_answerable(plan: Plan) -> bool:

@@ -8,9 +8,9 @@ from ir import Array, Graph, Node
 from ir.formats import INT8_WEIGHTS, UINT8_CODES, CodeFormat, WeightFormat
 from passes.calibration.hessian import Hessian
 from passes.calibration.layers import by_weight, filters
-from passes.calibration.sensitivity import spread
 from passes.codegen.runs import lane_limit
 from passes.quantization.rounding import choose_scales
+from passes.support.picking import spread
 
 FILTERS_TRIED = 16  # of each group: enough for a median
 

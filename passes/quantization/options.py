@@ -278,6 +278,8 @@ class Group:
         is_trifle = costs.rows == 1 and weights_only.cycles < TRIFLE * self.problem.layer_cycles
         if harms and not is_trifle:
             weights_only = only_against(min(harms), weights_only, threshold)
+        if not harms and not costs.depthwise and self.source in self.profile.tensors and self.seen.count < LEAST_ROWS:
+            weights_only = replace(weights_only, reason=f"calibration saw fewer than {LEAST_ROWS} rows of its input")
         if not may_widen:
             return [weights_only]
         return [weights_only, only_against(min([weights_only.harm, *harms]), self._in_float(node), threshold)]

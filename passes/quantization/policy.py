@@ -21,6 +21,7 @@ class Policy:
     config: Config
     chosen_ranges: Mapping[str, Range] = field(default_factory=dict)  # as `fold_ranges` chose them by itself
     kept_in_float: Mapping[str, str] = field(default_factory=dict)  # layers, by output, and why
+    widened: Mapping[str, str] = field(default_factory=dict)  # likewise: those that need 16 bits or more
 
     @property
     def is_automatic(self) -> bool:
@@ -35,6 +36,9 @@ class Policy:
             return False
         chosen = self.chosen_ranges.get(tensor)
         return not (chosen and np.array_equal(span.low, chosen.low) and np.array_equal(span.high, chosen.high))
+
+    def widening(self, layers: Mapping[str, str]) -> "Policy":
+        return replace(self, widened={**self.widened, **layers})
 
     def keeping_in_float(self, layers: Mapping[str, str]) -> "Policy":
         return replace(self, kept_in_float={**self.kept_in_float, **layers})

@@ -17,9 +17,8 @@ from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
 from passes.samples.sources import Entry, Source
 from passes.support import cache
+from passes.support.picking import held_back
 from passes.support.store import Sample, Samples, Store, fingerprint
-
-FEWEST_TO_HOLD_BACK_FROM, MOST_HELD_BACK = 16, 16
 
 
 @dataclass
@@ -55,8 +54,7 @@ class Loaded:
     def split(self) -> tuple[Samples, Samples]:
         """Most to calibrate on, and about an eighth, evenly spread, to hold back."""
         count = len(self.store)
-        held = min(MOST_HELD_BACK, count // 8) if count >= FEWEST_TO_HOLD_BACK_FROM else 0
-        back = [(turn + 1) * count // held - 1 for turn in range(held)]
+        back = held_back(count)
         return self.select([index for index in range(count) if index not in back]), self.select(back)
 
     def labels(self, path: Path) -> Array:

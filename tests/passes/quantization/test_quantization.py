@@ -12,6 +12,7 @@ from passes.calibration.profile import Sensitivity
 from passes.codegen import lower
 from passes.codegen.runs import largest_sums, longest_safe_run
 from passes.codegen.targets import REFERENCE, TARGETS
+from passes.quantization.damage import Damage
 from passes.quantization.rounding import round_filters
 from tests.support.trials import Trial, admm, decibels, form_of, layer, weights
 
@@ -116,6 +117,7 @@ def test_an_input_seen_as_one_row_is_not_rounded():
         trial = Trial(lambda b, x: layer(b, "dense", x, 512), draw, samples)
         assert trial.decibels(trial.quantize()) > 28
         assert form_of(trial.plan["dense"]) == precision
+        assert ["fewer than 4 rows" in each.reason for each in trial.decisions] == [True] * (samples == 1)
 
 
 def test_skip(cnn):
@@ -275,9 +277,9 @@ def differences(b, x):
     return b.emit(ops.Concat(3), delicate, layer(b, "ordinary", b.map("Relu", x), 8))
 
 
-def twins(rng, side=8):
+def twins(rng, side=8, difference=1e-3):
     x = rng.uniform(-1, 1, (1, side, side, 8)).astype(np.float32)
-    x[..., 1] = x[..., 0] + 1e-3 * x[..., 1]
+    x[..., 1] = x[..., 0] + difference * x[..., 1]
     return {"x": x}
 
 
@@ -293,6 +295,17 @@ def blind(trial):
     profile = trial.calibrated.statistics
     slight = {name: Sensitivity(x.inputs * 1e-9, x.outputs * 1e-9) for name, x in profile.sensitivities.items()}
     trial.with_profile(replace(profile, sensitivities=slight))
+
+
+def test_the_guard_tries_16_bits_first_and_undoes_what_does_not_help(monkeypatch):
+    trial = Trial(differences, lambda rng: twins(rng, 64, 4e-3))
+    blind(trial)
+    assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 20
+    assert [(each.name, each.choice) for each in trial.decisions] == [("difference", "computed in 16 bits")]
+    stubborn = Damage(trial.graph.outputs["y"], 0, "in one channel", {0: np.array(1e6)})
+    monkeypatch.setattr("passes.quantization.guard.find_damage", lambda *given: [stubborn])
+    trial.quantize(guard=True)
+    assert trial.decisions == []
 
 
 def test_a_range_of_the_users_leaves_the_guard_free_elsewhere():

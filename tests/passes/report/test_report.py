@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from passes.evaluation.sqnr import EXACT_DB, LOST_DB, Sqnr
 from tests.support.reports import Study, classifier
 
 VALIDATION = {"data": "validation.npz", "labels": "labels.txt"}
@@ -68,6 +67,7 @@ def test_it_says_which_samples_it_used(tmp_path, limit, samples, source):
     study = Study(tmp_path, classifier, calibration={"data": "samples.npz", "limit": limit})
     study.build().succeeded()
     assert (study.report()["verdict"]["samples"], study.report()["verdict"]["source"]) == (samples, source)
+    assert study.report()["verdict"]["is_uncertain"]
 
 
 def test_many_samples_all_count(tmp_path):
@@ -134,18 +134,24 @@ def test_a_layers_width_may_differ_between_samples(tmp_path):
     assert [layer["db"] > 25 for layer in study.report()["layers"]] == [True, True]
 
 
-def sqnr_of(expected, found):
-    sqnr = Sqnr(channel_axis=0)
-    sqnr.add(np.array(expected, np.float32), np.array(found, np.float32))
-    return sqnr
+def test_token_logits_are_judged_at_every_position_and_the_summary_fits_a_screen(tmp_path):
+    def decoder(graph):
+        states = graph.op("Relu", graph.project(graph.input("x", (1, 12, 32)), 32, 32))
+        caches = [graph.op("Mul", states, 1.0 + layer) for layer in range(30)]
+        return [graph.project(states, 32, 50, out="logits"), *caches]
 
-
-def test_a_lost_channel_shows_behind_a_perfect_cosine():
-    sqnr = sqnr_of([[500, -300] * 4, [0.5, 0.9] * 4], [[500, -300] * 4, [0] * 8])
-    assert sqnr.cosine > 0.99999 and sqnr.worst_channel() == (1, 0)
-
-
-def test_values_that_are_not_finite_must_stay_the_same():
-    assert sqnr_of([1, -np.inf, np.nan], [1, -np.inf, np.nan]).db == EXACT_DB
-    assert sqnr_of([1, 2, 3], [1, 2, np.nan]).db == LOST_DB
-    assert sqnr_of([0, 0], [0, 1]).db == LOST_DB
+    study = Study(tmp_path, decoder, validation={"data": "validation.npz"})
+    lines = study.build().succeeded().out.splitlines()
+    assert len(lines) <= 24 and any("logits" in line and "KL" in line for line in lines)
+    assert all(
+        word in "".join(lines)
+        for word in ("and 27 more", "worst sample", "time_per_db", study.manifest()["library"]["platform"])
+    )
+    expected, found = (each.astype(np.float64).reshape(24, 12, 50) for each in study.outputs("validation"))
+    p, q = (np.exp(each) / np.exp(each).sum(-1, keepdims=True) for each in (expected, found))
+    output = study.report()["verdict"]["outputs"][0]
+    assert (output["positions"], output["kl"]) == (24 * 12, pytest.approx((p * np.log(p / q)).sum(-1).mean(), 0.01))
+    assert output["agreement"] == pytest.approx(np.mean(p.argmax(-1) == q.argmax(-1)), 1e-4)
+    each_db = 10 * np.log10(expected.var(-1).sum(1) / (expected - found).var(-1).sum(1))
+    assert output["worst_sample"] == {"name": f"sample {each_db.argmin()}", "db": pytest.approx(each_db.min(), 1e-3)}
+    assert not study.report()["verdict"]["is_uncertain"]
