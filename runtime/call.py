@@ -40,7 +40,8 @@ class Call:
     ) -> None:
         self.whole, self.library, self.handle, self.pool = manifest, library, handle, pool
         self.manifest = manifest.without_state() if serves_streams else manifest
-        self.workspace = _from_buffer(allocate(manifest.arena_bytes + threads * manifest.scratch_bytes))
+        scratch = threads * manifest.scratch_bytes  # it comes first, and has room for the upper bounds of any sizes
+        self.workspace = _from_buffer(allocate(scratch + manifest.arena_bytes, scratch if manifest.sizes else 0))
         self.context = ffi.new(binding.CONTEXT, [self.workspace, len(self.workspace), pool])
         self.sources = ffi.new("void *[]", len(manifest.inputs) + 1)
         self.targets = ffi.new("void *[]", len(manifest.outputs) + 1)
@@ -97,7 +98,7 @@ class Call:
 
     def _room(self, index: int, tensor: Tensor) -> memoryview:
         """An output whose shape the run decides is written here, and copied out."""
-        room = allocate(tensor.max_bytes, is_sparse=True)
+        room = allocate(tensor.max_bytes, sparse_bytes=tensor.max_bytes)
         self.targets[index] = _from_buffer(room)
         return room
 

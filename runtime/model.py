@@ -104,7 +104,8 @@ class Stream:
 
     def __init__(self, model: Model) -> None:
         self._model, self._lock = model, threading.Lock()
-        self._memory = ffi.from_buffer(allocate(model._manifest.stream_bytes, is_sparse=True))
+        size = model._manifest.stream_bytes
+        self._memory = ffi.from_buffer(allocate(size, sparse_bytes=size))
         self.inputs = tuple(tensor for tensor in model.inputs if tensor.name not in model.state)
         self.outputs = model._manifest.without_state().outputs
         self.reset()

@@ -58,17 +58,17 @@ def _read(path: str) -> str:
         return ""
 
 
-def allocate(size: int, is_sparse: bool = False) -> memoryview:
-    """Private memory that starts at a page. Huge pages spare a large model most of its address translations.
+def allocate(size: int, sparse_bytes: int = 0) -> memoryview:
+    """Private memory. Huge pages spare a large model most of its address translations.
 
-    Memory that `is_sparse` is used only here and there, and gets small pages so that the rest costs nothing.
+    The first `sparse_bytes` are used only here and there, and get small pages so that the rest of them cost nothing.
     """
-    if is_sparse or size < HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if size - sparse_bytes < HUGE_PAGE // 4 or not hasattr(mmap, "MADV_HUGEPAGE"):
         return memoryview(_map(max(size, 1)))[:size]
     memory = _map(size + 2 * HUGE_PAGE)  # room to start and to end at a huge page; what is not touched costs nothing
+    start = -(int(ffi.cast("uintptr_t", ffi.from_buffer(memory))) + sparse_bytes) % HUGE_PAGE
     with suppress(OSError):  # a kernel built without them
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    start = -int(ffi.cast("uintptr_t", ffi.from_buffer(memory))) % HUGE_PAGE
+        memory.madvise(mmap.MADV_HUGEPAGE, start + sparse_bytes)
     return memoryview(memory)[start : start + size]
 
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from ir import Array, Graph, Node, UserError
-from ir.dims import highest
+from ir.dims import typical
 from ir.errors import nearest
 from ir.ops import Conv, Map
 from ir.ops.windows import Pool
@@ -42,7 +42,7 @@ def is_shared(graph: Graph, tensor: str) -> bool:
     """Whether every reader should take the tensor's codes, so that it need not be stored in float too."""
     kind = graph.types[tensor]
     able = (isinstance(node.op, Map | Pool) or is_layer(graph, node) for node in graph.consumers(tensor))
-    return kind.rank == 4 and highest(kind.size) > LARGE_MAP and tensor not in graph.returned and all(able)
+    return kind.rank == 4 and typical(kind.size) > LARGE_MAP and tensor not in graph.returned and all(able)
 
 
 def filters(graph: Graph, node: Node) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ir import Array, Graph, Node
-from ir.dims import highest
+from ir.dims import highest, typical
 from ir.ops import Convolution
 from passes.calibration.hessian import Covariance, Hessian, draw_patches
 from passes.calibration.layers import filters
@@ -54,7 +54,7 @@ class Observer:
         self._tensors = {x: TensorObserver(highest(graph.types[x].channels), samples, percentile) for x in tensors}
         self._views: dict[str, tuple[str, Convolution]] = {}  # layers that see a tensor alike share a covariance
         self._covariances: dict[tuple[str, Convolution], Covariance] = {}
-        rows = {node.output: highest(graph.types[node.output].rows) for node in layers}
+        rows = {node.output: typical(graph.types[node.output].rows) for node in layers}
         most_rows = max(rows.values(), default=0)
         for node in layers:
             assert isinstance(node.op, Convolution)
