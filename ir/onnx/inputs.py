@@ -40,7 +40,7 @@ def _cache_depths(graph: onnx.GraphProto) -> dict[str, int]:
     """The depth of a head, by cache. ONNX Runtime's GenAI builder declares it symbolic, though only one size works."""
     caches_at = {"GroupQueryAttention": slice(3, 5), "MultiHeadAttention": slice(6, 8)}
     declared = {info.name: info.type.tensor_type.shape.dim for info in (*graph.value_info, *graph.output)}
-    depths = {}
+    depths: dict[str, int] = {}
     for node in graph.node:
         if node.op_type in caches_at and node.output and (dims := declared.get(node.output[0])):
             heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)

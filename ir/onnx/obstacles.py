@@ -83,7 +83,7 @@ class _Guesser(Measurer):
     def _bound(self, count: Value, key: str, name: str, place: str) -> Bound:
         return Bound(0, MADE_UP_LENGTH)
 
-    def fix_sources(self, x: Value) -> None:
+    def fix_sources(self, x: Value, must: bool = True) -> None:
         graph = x.emitter.finish({x.name: x.name})
         sources = graph.upstream([x.name]) & set(graph.inputs)
         if all(highest(graph.types[name].size) <= LARGEST_SETTING for name in sources):

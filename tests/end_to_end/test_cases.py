@@ -10,14 +10,6 @@ import pytest
 import runtime
 from passes import Config, compile_model
 from tests.cases import ALL_CASES, CASES
-from tests.cases.pending import PENDING
-
-
-def cases(precision):
-    """Those that do not pass yet must fail, so that the list of them stays true."""
-    for name in ALL_CASES:
-        pending = precision in PENDING.get(name, ())
-        yield pytest.param(name, marks=pytest.mark.xfail(pending, reason="it is listed as pending", strict=True))
 
 
 def outcome(folder, **settings):
@@ -45,7 +37,7 @@ def decibels(expected, actual):
     return 10 * np.log10(np.square(expected, dtype=np.float64).sum() / (noise + 1e-300))
 
 
-@pytest.mark.parametrize("name", list(cases("float32")))
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_float32(name, tmp_path):
     facts, outputs = outcome(ALL_CASES[name].write(tmp_path), precision="float32")
     for expected, actual in outputs.values():
@@ -53,7 +45,7 @@ def test_float32(name, tmp_path):
         assert np.abs(actual - expected).max() <= facts["float_tolerance"] * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("name", list(cases("int8")))
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_default_int8(name, tmp_path):
     facts, outputs = outcome(ALL_CASES[name].write(tmp_path))
     parts = list(outputs.values())

@@ -2,6 +2,7 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from passes import Config, compile_model
 from tests.support.decoders import DEPTH, HEADS, SHARED, VOCABULARY, WIDTH, decoder, detector, merged_decoder, prompt
 from tests.support.onnx_text import normal, plain_session
 
-PROMPTS = [prompt(20 + seed, seed=seed) for seed in range(12)]
+PROMPTS = [prompt(32 + seed, seed=seed) for seed in range(12)]
 
 
 def build(folder, model, samples=None, **settings):
@@ -55,7 +56,8 @@ def assert_stream_agrees(source, model, state, steps, tolerance):
 @pytest.fixture(scope="module")
 def talker(tmp_path_factory):
     """Calibrated on prompts alone, with no settings."""
-    return build(tmp_path_factory.mktemp("talker") / "bundle", decoder(), PROMPTS)
+    with mock.patch("passes.state.thinning.LEAST_VALUES", 0):  # as for a real vocabulary
+        return build(tmp_path_factory.mktemp("talker") / "bundle", decoder(), PROMPTS)
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +122,8 @@ def test_streams_share_a_model_between_threads(small):
 
 
 def test_keep_last_computes_one_row_of_logits(talker, tmp_path):
-    model = runtime.load(build(tmp_path / "bundle", decoder(), PROMPTS, keep_last={"logits": 1}))
+    with mock.patch("passes.state.thinning.LEAST_VALUES", 0):
+        model = runtime.load(build(tmp_path / "bundle", decoder(), PROMPTS, keep_last={"logits": 1}))
     whole, inputs = runtime.load(talker), prompt(50)
     assert model.stream().run(inputs)["logits"].tobytes() == whole.stream().run(inputs)["logits"][:, -1:].tobytes()
     work = [sum(step.macs for step in each.stream().profile(inputs)) for each in (model, whole)]

@@ -38,11 +38,8 @@ def _tied_layer(step: Step, node: Node) -> Node | None:
         return None
     for other in step.graph.nodes:
         weights = constants.get(other.inputs[1]) if isinstance(other.op, Convolution) and other.op.groups == 1 else None
-        is_alike = weights is not None and (weights.dtype, len(weights), weights.size) == (
-            table.dtype,
-            len(table),
-            table.size,
-        )
-        if is_alike and np.array_equal(np.reshape(weights, table.shape), table):
+        if weights is None or (weights.dtype, len(weights), weights.size) != (table.dtype, len(table), table.size):
+            continue
+        if np.array_equal(weights.reshape(table.shape), table):
             return other
     return None
