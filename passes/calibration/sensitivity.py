@@ -20,7 +20,7 @@ from ir.regions import has_control_flow
 from passes.bundle import Toolchain
 from passes.calibration import control, gradients
 from passes.calibration.attention import attention_harms, roundable_attentions
-from passes.calibration.layers import is_depthwise, is_shared, layers, readers
+from passes.calibration.layers import by_channel, filters, is_depthwise, is_shared, layers, readers
 from passes.calibration.profile import Profile, Sensitivity
 from passes.evaluation.power import Signal
 from passes.evaluation.results import logits, results
@@ -37,6 +37,9 @@ COHERENCE = 2  # where patterns cannot be drawn: how much more an error that fol
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
 LEAST_VOCABULARY = 256  # fewer are the classes of a tagger, which all matter
+# The prior's weight, in rows, and the count beyond which it would change little. Without it DistilBERT, whose last
+# layers see one row, loses 7 dB; from 2 to 30 the five CNNs gain up to 0.3.
+PRIOR_ROWS, STEADY_ROWS = 16, 128
 TINY = 1e-30
 
 
@@ -143,7 +146,8 @@ class SensitivityProbe:
             for name, pulled in gradients.pull_back(graph, node, trace, gradient, wanted, rng):
                 arrived[name] = arrived[name] + pulled if name in arrived else pulled
                 if is_layer:
-                    found[node.output] = Sensitivity(_energy(pulled), self._coherent_energy(node, trace, gradient, rng))
+                    inputs = _steadied(graph, node, _energy(pulled), gradient)
+                    found[node.output] = Sensitivity(inputs, self._coherent_energy(node, trace, gradient, rng))
                     memory.release_constants()
         return found
 
@@ -161,6 +165,19 @@ class SensitivityProbe:
         taps = list(node.op.at(trace.sizes).taps(patterns))
         centre = taps[len(taps) // 2]
         return _energy(centre.reshape(-1, PATTERNS).T @ gradient.reshape(-1, gradient.shape[-1]))
+
+
+def _steadied(graph: Graph, node: Node, energy: Array, gradient: Array) -> Array:
+    """On a few rows, some input channel's gradient is near zero by chance, and it would get far too coarse a scale.
+
+    So the energy is mixed with what it would be if the filters' gradients were unrelated, Σ_o weight_oc² · g_o².
+    """
+    rows = gradient.size // max(1, gradient.shape[-1])
+    if rows > STEADY_ROWS or is_depthwise(graph, node):
+        return energy
+    weights = filters(graph, node)
+    unrelated = by_channel((_energy(gradient).reshape(len(weights), 1, -1) @ np.square(weights))[:, 0], node)
+    return (rows * energy + PRIOR_ROWS * unrelated * energy.sum() / (unrelated.sum() + TINY)) / (rows + PRIOR_ROWS)
 
 
 def _direction(trace: Trace, name: str, weight: Array, rng: np.random.Generator) -> Array:
