@@ -123,7 +123,7 @@ class Group:
         in_float = {node.output: self._from_floats(node, options) for node in self.free}
         options = [_offering(option, in_float) for option in options]
         if all(in_float.values()):
-            options.append(Option(None, 0, self.forced | in_float))
+            options.append(Option(None, self._input_cycles(None), self.forced | in_float))
         return options
 
     def _options_from(self, inputs: ActivationFormat) -> list[Option]:
@@ -153,7 +153,11 @@ class Group:
                 noise = noises[node].of(weights, codes)
                 choice = Choice(node.name, self.source, cycles, inputs, weights, costs.density, input_noise, noise)
                 choices[node.output].append(self.with_harm(node, choice))
-        return Option(inputs, timing.rounding_cycles(self.kind, inputs), choices)
+        return Option(inputs, self._input_cycles(inputs), choices)
+
+    def _input_cycles(self, inputs: ActivationFormat | None) -> float:
+        rounding = timing.rounding_cycles(self.kind, inputs) if inputs else 0
+        return rounding + timing.pooling_cycles(self.graph, self.source, inputs)
 
     def _wide_tops(self) -> list[int]:
         """Codes and weights share the bits of a sum: top * Σ(positive weights) <= its bound. A filter's peak W is

@@ -8,6 +8,9 @@ from functools import partial
 from ir import Graph, Node, TensorType
 from ir.dims import typical
 from ir.formats import UINT8_CODES, CodeFormat, WeightFormat
+from ir.ops import MaxPool
+from ir.tensors import CODE
+from passes.calibration.layers import LARGE_MAP
 from passes.codegen import convolution
 from passes.codegen.convolution import Layer
 from passes.codegen.convolution.gemm import FEW_ROWS
@@ -25,6 +28,7 @@ ELEMENT_CYCLES = 0.1  # of an elementwise node, such as rounding
 CLAMP_CYCLES = ELEMENT_CYCLES / 3  # to stop a code below its type's greatest
 PEAK_CYCLES, ROW_CYCLES = 0.4, 25  # to find a row's scale: for each element, and once
 PATCH_CYCLES = 0.3  # to gather and round an element of a patch
+FLOAT_POOL_CYCLES = 2  # to write an element of a large map as a float, and read it back: both miss the caches
 FLOAT_MACS_A_CYCLE = 12  # of a product of two activations, as in attention
 
 
@@ -66,6 +70,15 @@ def rounding_cycles(kind: TensorType, inputs: ActivationFormat) -> float:
         return rows * channels * element
     copies = 0 if inputs.taps == 1 else inputs.taps * max(channels, PANEL) * PATCH_CYCLES
     return rows * (channels * (PEAK_CYCLES + element) + ROW_CYCLES + copies)
+
+
+def pooling_cycles(graph: Graph, tensor: str, inputs: ActivationFormat | None) -> float:
+    """A max pool before the layer moves bytes if the tensor has fixed 8-bit scales, and otherwise floats."""
+    pool = graph.producer(tensor)
+    if not pool or not isinstance(pool.op, MaxPool) or (isinstance(inputs, Static) and inputs.codes.dtype == CODE):
+        return 0
+    size = typical(graph.types[pool.inputs[0]].size)
+    return size * FLOAT_POOL_CYCLES if size > LARGE_MAP else 0
 
 
 def node_cycles(graph: Graph, node: Node) -> float:
