@@ -109,14 +109,8 @@ class Roller:
     def __init__(
         self, site: Site, trial: Site, body: Body, limit: Value | None, going: Value, initial: list[Any]
     ) -> None:
-        self.site, self.trial, self.body, self.limit, self.going, self.initial = (
-            site,
-            trial,
-            body,
-            limit,
-            going,
-            initial,
-        )
+        self.site, self.trial, self.body = site, trial, body
+        self.limit, self.going, self.initial = limit, going, initial
         self.name = f"{site.node.name} {len(site.scope.emitter.types)}"
         self.tensors = {slot: each for slot, each in enumerate(initial) if slot not in body.lists}
         if not all(isinstance(each, Value) for each in self.tensors.values()):
@@ -129,6 +123,8 @@ class Roller:
             while self._widen(self._import(self.trial)):
                 pass
         done = self._import(self.site)
+        if isinstance(self.known_limit, int) and self._runs_to_its_limit(done):
+            limits.enforce(self.known_limit, limits.MOST_TRIPS, "the count of loop iterations")
         again = done.again & (done.index + 1 < self.limit) if self.limit else done.again
         appended = {slot: done.following[slot][0] for slot in self.body.lists}
         operands = [*done.carried.values(), *(done.following[slot] for slot in done.carried)]
