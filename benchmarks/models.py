@@ -10,7 +10,7 @@ import onnx
 from onnx import numpy_helper, parser, version_converter
 
 from benchmarks.fetch import fetch
-from benchmarks.samples import Noise, Paragraphs, Photos, Sentences, Source, photo_labels, sentence_labels
+from benchmarks.samples import Noise, Paragraphs, Photos, Sentences, Source, Speech, photo_labels, sentence_labels
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ WIDER = [
     for_timing(
         "wav2vec2",
         exported("speech-recognizer", "facebook/wav2vec2-base-960h", 1, 48000),
-        Noise("input", (1, 48000), -1.7, 1.7),
+        Speech(48000),
         transformer=True,
     ),
 ]

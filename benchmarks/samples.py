@@ -79,6 +79,20 @@ class Paragraphs:
 
 
 @dataclass(frozen=True)
+class Speech:
+    """espeak-ng's, with a mean of 0 and a variance of 1, as wav2vec2 takes it."""
+
+    length: int
+
+    def feeds(self, data: Path, split: str) -> Iterator[Feed]:
+        from benchmarks.real.audio import utterances
+
+        for sound in utterances(data, split):
+            clip = np.resize(sound, (1, self.length))
+            yield {"input": (clip - clip.mean()) / clip.std()}
+
+
+@dataclass(frozen=True)
 class Noise:
     """Uniform noise, for timing models whose kind of data the folder lacks."""
 
