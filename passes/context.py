@@ -40,6 +40,7 @@ class Context:
     lower: "_lru_cache_wrapper[codegen.Program]" = field(default_factory=lambda: lru_cache(1)(codegen.lower))
 
     reference: Graph | None = None  # from `instrument`: the float graph that it was given
+    uncut: Graph | None = None  # before `keep_last`, so that the report can judge all positions
     statistics: Profile = field(default_factory=Profile)  # from `calibrate`
     pool: Pool | None = None  # from `calibrate`: the samples, by family, and their variants
     planner: Planner | None = None  # from `calibrate`, until the weights are rounded

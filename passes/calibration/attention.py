@@ -21,14 +21,16 @@ RUINOUS = 1.0  # the harm where a tensor is not finite
 
 
 def roundable_attentions(graph: Graph) -> list[Node]:
-    """Those that QAttention can stand for."""
+    """Those that QAttention can stand for. A decoder's will read its caches in place instead, in 16 bits."""
+    decoding = graph.downstream(graph.caches)
 
     def fits(node: Node, op: Attention) -> bool:
         try:
             QAttention(op.scale).infer(*graph.input_types(node))
         except GraphError:
             return False
-        return graph.types[node.output].shape[1] != 1 and graph.types[node.output].max_bytes > 0
+        kind = graph.types[node.output]
+        return kind.shape[1] != 1 and kind.max_bytes > 0 and node.output not in decoding
 
     return [node for node in graph.nodes if type(node.op) is Attention and fits(node, node.op)]
 

@@ -36,6 +36,7 @@ PATTERNS = 8  # random mixes of a layer's input channels, which stand for the er
 COHERENCE = 2  # where patterns cannot be drawn: how much more an error that follows the input harms than a random one
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
+PLAIN_SHARE = 0.05  # of the logits' ratio of noise to signal: about a sixth of a trained model's harm
 LEAST_VOCABULARY = 256  # fewer are the classes of a tagger, which all matter
 # The prior's weight, in rows, and the count beyond which it would change little. Without it DistilBERT, whose last
 # layers see one row, loses 7 dB; from 2 to 30 the five CNNs gain up to 0.3.
@@ -196,11 +197,12 @@ def _by_probability(direction: Array, scores: Array) -> Array:
 
         g = √p s - p Σ √p s
 
-    The factor of the vocabulary's size keeps the harm on the scale of a ratio of noise to signal.
+    The factor of the vocabulary's size keeps the harm on the scale of a ratio of noise to signal. A model that is sure
+    of every token in its samples would seem to feel no noise at all, so the plain ratio keeps a small share.
     """
     p = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -30))  # subnormal numbers are slow
     p /= p.sum(-1, keepdims=True)
-    weighted = direction * np.sqrt(p * scores.shape[-1])
+    weighted = direction * np.sqrt(p * scores.shape[-1] + PLAIN_SHARE)
     return weighted - p * weighted.sum(-1, keepdims=True)
 
 

@@ -33,5 +33,5 @@ class Report:
     """Write report.html and report.json, and print the verdict."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        write_report(graph, context)
+        write_report(context.uncut or graph, context)
         return graph

@@ -1,4 +1,4 @@
-"""The two ways in which a tensor becomes codes: by fixed scales, or by a scale for each row, found at run time."""
+"""The ways in which a tensor becomes codes: by fixed scales, or by a scale for each row, found at run time."""
 
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -13,6 +13,8 @@ from passes.calibration.statistics import TensorStatistics
 PEAK_EXPONENTS = (0, 0.35, 0.7)  # SmoothQuant's alpha: 0 suits the weights, and 1 gives all channels the same peak
 PRIOR_ROWS = 4  # of zeros, added to those seen: a few rows say little about the mean
 LEAST_RELATIVE_SCALE = 1e-6  # of a channel that was constant, beside the widest
+LEAST_SPLIT_SCALE = 1e-3  # so that a channel which was silent in the samples takes at most 10 bits when it wakes
+LEAST_PEAK = 1e-30  # a row of zeros must not be divided by its peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +120,29 @@ class PerRow:
 
     def _magnitudes(self, seen: TensorStatistics) -> Array:
         return np.abs((seen.rows - self.centres.astype(np.float32)) / self.scales.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Split(PerRow):
+    """Each row as two rows of codes: the rounded values, and what that rounding left.
+
+        x = ((coarse - zero point) + (fine - zero point) / fineness) * row scale * scale
+
+    That gives 16 bits, with int8 weights and kernels. A prompt takes twice as long there, but a generated token hardly
+    longer: its time goes into reading the weights, and both rows share that.
+    """
+
+    @classmethod
+    def suiting_weights(cls, model: HarmModel) -> "Split":
+        suited = model.scales_for_weights()
+        return cls(UINT8_CODES, np.maximum(suited / suited.max(), LEAST_SPLIT_SCALE), np.zeros_like(suited), True)
+
+    @property
+    def fineness(self) -> float:
+        return 2.0 * self.levels  # what rounding leaves is at most a half
+
+    def noise(self, seen: TensorStatistics) -> Array:
+        return super().noise(seen) / self.fineness**2
 
 
 ActivationFormat: TypeAlias = Static | PerRow

@@ -27,7 +27,7 @@ from passes.codegen.convolution import Layer, winograd
 from passes.codegen.layout import STEP
 from passes.config.settings import Quantization
 from passes.quantization import timing
-from passes.quantization.activations import ActivationFormat, PerRow, Static
+from passes.quantization.activations import ActivationFormat, PerRow, Split, Static
 from passes.quantization.noise import WeightNoise
 from passes.quantization.plan import Choice, Option
 from passes.quantization.policy import Policy
@@ -117,6 +117,9 @@ class Group:
         options: list[Option] = []
         for inputs in self._input_formats():
             options += self._options_from(inputs)
+        if options and self._may_split():
+            split = Split.suiting_weights(self._harm_model)
+            options.append(self._option(split, self._weight_noises(split)))
         if options and self.is_imposed:
             return options
         # A layer may read the float tensor even where others read its codes.
@@ -126,13 +129,24 @@ class Group:
             options.append(Option(None, self._input_cycles(None), self.forced | in_float))
         return options
 
+    @property
+    def _is_dictated(self) -> bool:
+        has_set_run = any(node.name in self.problem.runs for node in self.free)
+        return self.is_imposed or has_set_run or not self.problem.is_automatic
+
+    def _may_split(self) -> bool:
+        layers = [self.problem.costs[node.output] for node in self.free]
+        return not self._is_dictated and all(each.decodes and each.op.is_pointwise for each in layers)
+
+    def _weight_noises(self, inputs: ActivationFormat) -> dict[Node, WeightNoise]:
+        hessians = self.profile.hessians
+        return {node: WeightNoise(self.graph, node, hessians[node.output], inputs.scales) for node in self.free}
+
     def _options_from(self, inputs: ActivationFormat) -> list[Option]:
         """In 8 bits, and then in other codes with the same scales, if the user has fixed nothing."""
-        hessians = self.profile.hessians
-        noises = {node: WeightNoise(self.graph, node, hessians[node.output], inputs.scales) for node in self.free}
+        noises = self._weight_noises(inputs)
         plain = self._option(inputs, noises)
-        has_set_run = any(node.name in self.problem.runs for node in self.free)
-        if self.is_imposed or has_set_run or not self.problem.is_automatic:
+        if self._is_dictated:
             return [plain]
         options = [plain]
         if not _is_exact(inputs, plain.choices[self.free[0].output][0].input_noise):
@@ -150,6 +164,8 @@ class Group:
             choices[node.output] = []
             for weights in formats:
                 cycles = timing.integer_cycles(costs, codes, weights) + rescaling
+                if isinstance(inputs, Split):
+                    cycles += timing.second_row_cycles(costs, codes, weights)
                 noise = noises[node].of(weights, codes)
                 choice = Choice(node.name, self.source, cycles, inputs, weights, costs.density, input_noise, noise)
                 choices[node.output].append(self.with_harm(node, choice))

@@ -14,11 +14,10 @@ from ir.dims import highest
 from ir.ops.windows import Pool
 from ir.tensors import CODE, FLOAT
 from passes.calibration.layers import is_shared
-from passes.quantization.activations import PerRow, Static
+from passes.quantization.activations import LEAST_PEAK, PerRow, Split, Static
 from passes.quantization.plan import Plan
 
 QUICK = {"Silu": "QuickSilu", "Gelu": "QuickGelu"}  # as good, beside the rounding that follows
-LEAST_PEAK = 1e-30  # a row of zeros must not be divided by its peak
 MOST_ROUNDED_IN_VAIN = 4  # bytes are a quarter of floats, so moving them repays rounding so many times the values
 
 
@@ -34,6 +33,8 @@ class _Inserter:
 
     def _takers_of(self, tensor: str) -> set[str]:
         """The nodes that read a tensor's codes in place of its float values."""
+        if isinstance(self._formats[tensor], Split):  # its error is slight, and only a QConv can read its two rows
+            return set()
         plan, nodes = self._plan, self._graph.consumers(tensor)
         choices = {node.output: plan.choices[node.output] for node in nodes if node.output in plan.choices}
         form, stays_float = self._formats[tensor], any(each.reason and not each.inputs for each in choices.values())

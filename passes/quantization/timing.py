@@ -56,6 +56,13 @@ def _layer_cycles(layer: Layer) -> float:
     return cycles + layer.rows * on_references(partial(convolution.cycles, token))
 
 
+def second_row_cycles(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> float:
+    """Of a `Split` input: the products once more, and a pass that joins the two sums."""
+    return (
+        integer_cycles(replace(layer, decodes=False), codes, weights) + 2 * layer.rows * layer.outputs * ELEMENT_CYCLES
+    )
+
+
 def rescaling_cycles(layer: Layer, inputs: ActivationFormat) -> float:
     """To multiply a layer's result by the scales of its input's rows."""
     return layer.rows * layer.outputs * ELEMENT_CYCLES / 2 if isinstance(inputs, PerRow) else 0

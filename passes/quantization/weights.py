@@ -9,9 +9,11 @@ from ir import Array, Builder, Graph, Node, ops, rewrite
 from ir.tensors import CODE, FLOAT
 from passes.calibration import Profile
 from passes.calibration.layers import by_weight, filters, layers
+from passes.quantization.activations import Split
 from passes.quantization.plan import Choice, Plan
 from passes.quantization.rounding import round_filters, round_to_nearest
 from passes.quantization.scales import LayerInput
+from passes.quantization.splitting import emit_split_codes, emit_split_layer
 from passes.quantization.tables import emit_lookup, is_embedding
 from passes.quantization.tying import emit_tied_lookup, tied_tables
 from passes.support import cache, memory
@@ -51,8 +53,20 @@ class WeightRounder:
                 constants[layer] = builder.constant(rounded[layer].weights)
             return constants[layer]
 
+        splits: dict[str, tuple[str, str]] = {}  # by tensor, since its readers share them
+
+        def split_layer(builder: Builder, node: Node, form: Split) -> str:
+            source, layer = node.inputs[0], rounded[node.output]
+            if source not in splits:
+                splits[source] = emit_split_codes(builder, source, form)
+            op, weights = ops.QConv(**node.op.attributes), integers(builder, node.output)
+            bias = builder.constants[node.operands["bias"]] + layer.correction
+            return emit_split_layer(builder, op, splits[source], form, weights, layer.scales, bias)
+
         def rule(builder: Builder, node: Node) -> str | None:
-            if (name := node.output) in rounded:
+            if (name := node.output) in rounded and isinstance(form := choices[name].inputs, Split):
+                return split_layer(builder, node, form)
+            if name in rounded:
                 return _emit_layer(builder, node, choices[name], inputs[name], rounded[name], integers(builder, name))
             if not is_embedding(graph, node) or node.name in plan.skipped:
                 return None
@@ -66,6 +80,8 @@ class WeightRounder:
         return rewrite(graph, rule)
 
     def _input_of(self, graph: Graph, node: Node, choice: Choice) -> LayerInput:
+        if isinstance(form := choice.inputs, Split):
+            return LayerInput(node.inputs[0], np.zeros_like(form.scales), None, form.scales, form.centres)
         found = LayerInput.of(graph, node.inputs[0], choice.codes.dtype)
         if choice.inputs and graph.types[found.tensor].dtype == FLOAT and found.tensor not in graph.constants:
             self._log.warning("The layer %r runs in float: a pass has come between it and its codes.", node.name)

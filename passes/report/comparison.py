@@ -13,6 +13,7 @@ from passes.evaluation.results import comparable_results
 from passes.evaluation.sqnr import Sqnr
 from passes.evaluation.testbed import Runner, Testbed, outcomes
 from passes.evaluation.verdict import Judge, Verdict
+from passes.quantization.splitting import joined_sums
 from passes.support.parallel import in_parallel
 
 SAMPLES_BY_LAYER = 8  # builds that show every layer are slow, and the layers' figures only guide
@@ -55,7 +56,7 @@ def compare(
 
 def results_of(graph: Graph, layer: Node) -> Iterator[str]:
     """A layer's output, and what its scales, its residual and its activation then make of that."""
-    yield (tensor := layer.output)
+    yield (tensor := joined_sums(graph, layer))
     while (node := graph.only_consumer(tensor)) and isinstance(node.op, Map):
         yield (tensor := node.output)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ir import Array, Graph, Node, Range, model_name
-from ir.dims import highest
-from ir.ops import QAttention, QConv
+from ir.dims import typical
+from ir.ops import CachedAttention, QAttention, QConv
 from ir.tensors import CODE, WIDE_CODE
 from passes.codegen.program import StepInfo
 from passes.context import Context
-from passes.quantization.activations import PerRow
+from passes.quantization.activations import PerRow, Split
 from passes.report.comparison import Comparison, results_of
 from passes.report.facts import Layer, Tensor
 
@@ -22,8 +22,8 @@ SLACK = 1 / 510  # of a range: a value within half a code of it is only rounded
 
 
 def work_by_layer(graph: Graph) -> dict[Node, int]:
-    """The nodes that multiply and add, and how often at the largest input."""
-    counts = {node: highest(node.op.macs(graph.types[node.output], *graph.input_types(node))) for node in graph.nodes}
+    """The nodes that multiply and add, and how often at the typical sizes."""
+    counts = {node: typical(node.op.macs(graph.types[node.output], *graph.input_types(node))) for node in graph.nodes}
     return {node: count for node, count in counts.items() if count}
 
 
@@ -65,7 +65,7 @@ def describe_layers(
         sqnr = comparison.sqnr.get(node) if comparison else None
         source, precision = choice.source if choice else node.inputs[0], _precision(graph, node)
         if choice and isinstance(choice.inputs, PerRow):
-            precision += " per row"
+            precision += " per row, split" if isinstance(choice.inputs, Split) else " per row"
         yield Layer(
             name=node.name,
             operator=node.kind,
@@ -83,6 +83,8 @@ def describe_layers(
 def _precision(graph: Graph, node: Node) -> str:
     if isinstance(node.op, QAttention):
         return f"int{node.op.score_bits} scores, int{node.op.value_bits} values"
+    if isinstance(node.op, CachedAttention) and node.op.bits == 16:
+        return "int16"
     if not isinstance(node.op, QConv):
         return "float32"
     if graph.types[node.inputs[0]].dtype == WIDE_CODE:
@@ -92,6 +94,8 @@ def _precision(graph: Graph, node: Node) -> str:
 
 def _known_name(graph: Graph, tensor: str) -> str:
     """The model's name for the values, where the compiler has rearranged them under a name of its own."""
-    while re.search(r"#\d+$", tensor) and (node := graph.producer(tensor)) and node.kind in REARRANGEMENTS:
+    while re.search(r"#\d+$", tensor) and tensor in graph.types:
+        if not (node := graph.producer(tensor)) or node.kind not in REARRANGEMENTS:
+            break
         tensor = node.inputs[0]
     return model_name(tensor)

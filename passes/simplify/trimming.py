@@ -10,6 +10,7 @@ from ir.graph import LAYOUT_MARK
 from ir.ops import (
     ELEMENTWISE,
     Attention,
+    CachedAttention,
     Concat,
     Convolution,
     MatMul,
@@ -94,21 +95,29 @@ def _needed_parts(graph: Graph) -> dict[str, Slice]:
     parts = {}
     for node in reversed(graph.nodes):
         reads: list[Slice | None] = [None] * len(node.inputs)
+        part = needed.get(node.output)
         if isinstance(node.op, Slice):
-            size = graph.types[node.inputs[0]].shape[node.op.axis]
-            reads = [node.op] if 0 < highest(node.op.count) <= LARGEST_SHARE * highest(size) else reads
-        elif (part := needed.get(node.output)) and (narrowed := _parts_read(graph.types, node, part)):
+            kind = graph.types[node.inputs[0]]
+            if part and part.axis != node.op.axis and _share(part, kind) < _share(node.op, kind):
+                parts[node.output], reads = part, [part]
+            elif 0 < _share(node.op, kind) <= LARGEST_SHARE:
+                reads = [node.op]
+        elif part and (narrowed := _parts_read(graph.types, node, part)):
             parts[node.output], reads = part, narrowed
         for name, read in zip(node.inputs, reads):
             needed[name] = read if needed.get(name, read) == read else None
     return parts
 
 
+def _share(part: Slice, whole: TensorType) -> float:
+    return highest(part.count) / max(1, highest(whole.shape[part.axis]))
+
+
 def _worthwhile(graph: Graph, parts: dict[str, Slice]) -> dict[str, Slice]:
     """Only from a product onwards: moving a Slice past lighter nodes would just split a fused loop."""
     kept: dict[str, Slice] = {}
     for node in graph.nodes:
-        heavy = isinstance(node.op, Convolution | MatMul | Attention)
+        heavy = isinstance(node.op, Convolution | MatMul | Attention | CachedAttention)
         if node.output in parts and (heavy or any(name in kept for name in node.inputs)):
             kept[node.output] = parts[node.output]
     return kept
@@ -136,7 +145,9 @@ def _parts_read(types: Mapping[str, TensorType], node: Node, part: Slice) -> lis
             return [part if on_rows else None, part if axis != len(shape) - 2 else None]
         case Attention() if axis == 1:
             return [part, None, None, *(along(mask, 2) for mask in shapes[3:])]
-        case Concat() | Reduce() if axis != op.axis:
+        case CachedAttention() if axis == 1:
+            return [part, None, None, None, None, *(along(mask, 2) for mask in shapes[5:])]
+        case Concat() | Reduce() | Slice() if axis != op.axis:
             return [part] * len(shapes)
         case Transpose(perm):
             return [replace(part, axis=perm[axis])]

@@ -17,7 +17,9 @@ class KeepLast:
         def cut(whole: Graph) -> Graph:
             return TrimWork()(with_last_only(whole, context.config.keep_last), context)
 
-        return cut(graph), replace(context, reference=context.reference and cut(context.reference))
+        if context.config.passes:  # they may yet change the graph, and the report must then judge what they made
+            return cut(graph), replace(context, reference=context.reference and cut(context.reference))
+        return cut(graph), replace(context, uncut=graph)
 
 
 def with_last_only(graph: Graph, axes: dict[str, int]) -> Graph:

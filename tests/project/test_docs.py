@@ -18,6 +18,7 @@ NEED_DOWNLOADS = [
     ROOT / "examples/chat/README.md",
     ROOT / "examples/transcriber/README.md",
     ROOT / "examples/detector/README.md",
+    ROOT / "examples/speech/README.md",
 ]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 QUOTED_FILE = re.compile(r"(?:#|/\*) (examples/\S+)(?: \*/)?\n")

@@ -1,5 +1,6 @@
 """Models with state, through the whole compiler, against ONNX Runtime and against passing the state by hand."""
 
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -80,6 +81,12 @@ def test_a_stream_copies_no_cache(talker):
     assert not [kernel for kernel in kernels if kernel.startswith(("copy_rows", "attention"))]
 
 
+def test_attention_over_a_cache_is_not_rounded_in_a_way_that_would_copy_it(tmp_path):
+    """At this price of a decibel, any other attention would take 8 bits."""
+    bundle = build(tmp_path / "bundle", decoder(), PROMPTS, quantization={"time_per_db": 0.01})
+    assert "cached attention int16" in [step.kernel for step in runtime.load(bundle).stream().profile(prompt(3))]
+
+
 def test_the_lock_keeps_the_state_and_the_bytes(talker, tmp_path):
     again = runtime.load(compile_model(Config(model=talker / "quantized.onnx", output=tmp_path / "b", target="host")))
     first, second = runtime.load(talker).stream(), again.stream()
@@ -128,6 +135,8 @@ def test_keep_last_computes_one_row_of_logits(talker, tmp_path):
     assert model.stream().run(inputs)["logits"].tobytes() == whole.stream().run(inputs)["logits"][:, -1:].tobytes()
     work = [sum(step.macs for step in each.stream().profile(inputs)) for each in (model, whole)]
     assert work[0] < work[1] / 10
+    [verdict] = json.loads((tmp_path / "bundle" / "report.json").read_text())["verdict"]["outputs"]
+    assert verdict["positions"] > 12 * 32, "the report judges them all"
 
 
 def test_a_merged_decoder_keeps_both_kinds_of_cache(tmp_path):

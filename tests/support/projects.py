@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -68,6 +69,9 @@ def octavo(*arguments):
 def spawn(*arguments, cwd, program=(sys.executable, "-m", "passes.pipeline"), **environment):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace", "cwd": cwd}
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    # A shell's background job ignores Ctrl-C, and would hand that on; a handler is not handed on.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen([*map(str, (*program, *arguments))], env=environment, **options)
 
 

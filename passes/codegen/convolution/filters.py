@@ -15,6 +15,7 @@ from passes.codegen.layout import PANEL, PANEL_STEP, STEP
 from passes.codegen.runs import longest_safe_run
 from passes.codegen.scales import zero_point_sums
 from passes.codegen.step import Address, Step, Value
+from passes.support import memory
 
 
 class Filters:
@@ -32,6 +33,7 @@ class Filters:
         sums_codes = self.reads_codes and not shape.depthwise
         self.offsets = self._store_offsets() if sums_codes else None  # what the zero points take from each sum
         self.peaks = self._store_peaks() if sums_codes and shape.density < 1 else None
+        memory.release_constants()  # float weights that wait on disk now have a copy
 
     @cached_property
     def matrix(self) -> Array:

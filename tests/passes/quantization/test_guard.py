@@ -48,8 +48,8 @@ def test_a_nan_is_traced_to_its_layers_even_where_the_outputs_length_changes(tmp
     report = report_of(project)
     assert ["NaNs" in each["reason"] for each in report["decisions"]] == [True, True]
     assert [layer["precision"] for layer in report["layers"]].count("int8") == 2
-    [output], [durations] = report["verdict"]["outputs"], report["verdict"]["inner"]
-    assert not output["is_comparable"] and durations["name"] == "e" and durations["db"] > 30
+    [output], inner = report["verdict"]["outputs"], {each["name"]: each["db"] for each in report["verdict"]["inner"]}
+    assert not output["is_comparable"] and inner.keys() == {"e", "sound"} and inner["e"] > 30
 
 
 def test_a_denoiser_keeps_its_precision_at_other_levels(tmp_path):
