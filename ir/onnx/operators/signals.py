@@ -69,8 +69,10 @@ def _matrix(size: int, inverse: int, onesided: int) -> Array:
     """[inputs, real and imaginary, outputs, real and imaginary]: the transforms of the unit vectors."""
     half = size // 2 + 1
     inputs, outputs = (size, size) if not onesided else (half, size) if inverse else (size, half)
-    unit, steps = np.arange(size) == 1 % size, np.arange(size, dtype=np.int32)
-    roots = (np.fft.ifft(unit) if inverse else np.fft.fft(unit)).astype(np.complex64)
+    steps = np.arange(size, dtype=np.int32)
+    # sin(π) stays 1e-16. With exact zeros a bin can cancel to 0 + 0i, whose phase some vocoders compute as 0 / 0.
+    turns = np.exp(2j * np.pi * steps / size)
+    roots = (turns / size if inverse else turns.conj()).astype(np.complex64)
     spectra = roots[np.outer(steps[:inputs], steps[:outputs]) % size]
     matrix = np.stack([spectra, spectra * 1j], 1).view(FLOAT).reshape(inputs, 2, outputs, 2)
     if not (inverse and onesided):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from passes.bundle import load_graph
 from tests.support.onnx_text import assert_matches, normal, one_node, parse
 
 F = np.float32
@@ -70,3 +71,11 @@ def test_an_extreme_of_nans_is_nan(step):
     model = parse(f"(float[1, 1, 2] x) => (float[1, 1, 1] y) {{ peak = {step} y = Relu(peak) }}")
     for x in ([np.nan, np.nan], [np.nan, 1], [1, np.nan]):
         assert_matches(model, {"x": F([[x]])}, expected=[F([[[np.nan]]])])
+
+
+def test_the_phase_of_a_steady_signal_is_no_nan():
+    """Vocoders take it as atan(imaginary / real), and so count on a spectrum that is never exactly zero."""
+    levels, window = normal(500, 1, 1), (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(F)
+    model, feeds = one_node("STFT", [levels * np.ones((20, 1), F), np.array(5), window], constants=[1, 2])
+    [spectra] = load_graph(assert_matches(model, feeds)).run(feeds).values()
+    assert spectra.any(-1).all()
