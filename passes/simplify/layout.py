@@ -11,6 +11,7 @@ from ir.dims import product
 from ir.ops import ELEMENTWISE, Convolution, Reshape
 from passes.context import Context
 from passes.simplify.identities import tidy
+from passes.simplify.instance_norms import NormalizeDownColumns
 from passes.simplify.matching import fusion_rank, private_producer, result_of, works_on_rows
 from passes.simplify.ordering import WorkInCheapestOrder, wanted_orders
 from passes.simplify.views import View, argsort, before_reshape, merge_views, reshape
@@ -26,8 +27,9 @@ class ChooseLayouts:
 
 def choose_layouts(graph: Graph) -> Graph:
     graph = rewrite(rewrite(graph, merge_views), unflatten_dense)
-    reorder = WorkInCheapestOrder(wanted_orders(graph))
-    return tidy(rewrite(graph, merge_views, sink_past_elementwise, sink_past_rows, shuffle_weights, reorder))
+    wanted = wanted_orders(graph)
+    by_wish = NormalizeDownColumns(wanted), WorkInCheapestOrder(wanted)
+    return tidy(rewrite(graph, merge_views, sink_past_elementwise, sink_past_rows, shuffle_weights, *by_wish))
 
 
 def unflatten_dense(builder: Builder, node: Node) -> str | None:

@@ -48,18 +48,18 @@ class WorkInCheapestOrder:
         candidates = dict.fromkeys([*sorted(wanted), *(view.memory_order() for view in views if view.moves)])
         if not (orders := [order for order in candidates if order != given and _allows(node.op, order)]):
             return None
-        destinations = {_essence(order, result.shape) for order in wanted}
+        destinations = {essence(order, result.shape) for order in wanted}
         readers = {name: max(builder.uses[name], 1) if view.moves else 1 for name, view in zip(operands, views)}
 
         def cost(order: Order) -> Fraction:
             """Elements copied, and one more for each copy. The readers of a Transpose share its cost."""
             copied = (name for name in readers if _takes_copy(builder, name, order))
             before = sum(Fraction(highest(builder.types[name].size) + 1, readers[name]) for name in copied)
-            return before + Fraction(highest(result.size) + 1) * len(destinations - {_essence(order, result.shape)})
+            return before + Fraction(highest(result.size) + 1) * len(destinations - {essence(order, result.shape)})
 
         order = min(orders, key=cost)
         # On a tie, a Transpose goes as early as it can without breaking a fused loop, out of the next layer's way.
-        goes_first = order in wanted and _essence(order, result.shape) != _essence(given, result.shape)
+        goes_first = order in wanted and essence(order, result.shape) != essence(given, result.shape)
         goes_first &= not any(fusion_rank(builder, view.source) for view in views)
         if cost(order) > cost(given) or (cost(order) == cost(given) and not goes_first):
             return None
@@ -107,7 +107,7 @@ def _before_reshape(order: Order, shape: Shape, earlier: Shape) -> Order:
     return View.reading("", digits, earlier).memory_order()
 
 
-def _essence(order: Order, shape: Shape) -> Order:
+def essence(order: Order, shape: Shape) -> Order:
     """Axes of size 1 can lie anywhere."""
     return tuple(axis for axis in order if shape[axis] != 1)
 

@@ -191,3 +191,11 @@ def test_work_grows_linearly():
         return pstats.Stats(profile).total_calls
 
     assert calls(20) < 4.4 * calls(5)
+
+
+def test_an_instance_norm_between_layers_takes_no_transpose():
+    b = Sketch()
+    x = b.conv(b.data(BATCH, 3, 6, 5), 16)
+    normalized = b.reshape(b.emit(Normalize(1e-5), b.reshape(x, (BATCH, 16, 30))), b.shape(x))
+    graph = simplified(b.graph(b.global_pool(b.conv(b.map("Relu", normalized), 4))))
+    assert kinds(graph)["Transpose"] == 1 and "Normalize" not in kinds(graph)
