@@ -1,26 +1,51 @@
-"""A Piper voice in int8, beside ONNX Runtime's float and int8: speed on one core, and distance from float's sound.
+"""Speech synthesis in int8, beside ONNX Runtime's float and int8: speed on one core, and distance from float's sound.
 
-python -m benchmarks.speech VOICE.onnx WORK. What WORK already holds is used again.
+MODEL is a Piper voice with its .onnx.json beside it, or Kokoro with its tokenizer.json. WORK is used again.
 """
 
+import argparse
 import json
-import sys
-import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import QuantType, quantize_dynamic
+from tabulate import tabulate
 
 import passes
 from benchmarks.engines import Runner, load_octavo, load_onnxruntime
+from benchmarks.parts import race
+from benchmarks.samples import Feed
 from examples.speech.speak import FOLDER, inputs_for
 
 HELD_OUT = 6  # of the example's sentences, the last ones
-ROUNDS = 3
 WINDOW, HOP, BANDS = 1024, 256, 80  # the spectrogram that Piper is trained on
 FLOOR = 1e-5
+
+
+class Voice(NamedTuple):
+    samples: list[Feed]
+    tests: list[Feed]
+    rate: int
+    shapes: dict[str, list[int | str]]
+    after_durations: tuple[str, ...]  # ONNX Runtime quantizes only these nodes, so that the sounds are equally long
+
+
+def piper(model: Path, lines: list[str]) -> Voice:
+    settings = json.loads(model.with_suffix(".onnx.json").read_bytes())
+    feeds = [inputs_for(line, settings) for line in lines]
+    tests = [each | {"scales": np.array([0, 1, 0], np.float32)} for each in feeds[-HELD_OUT:]]  # no noise
+    rate = settings["audio"]["sample_rate"]
+    return Voice(feeds[:-HELD_OUT], tests, rate, {"input": [1, "3..1000"]}, ("/flow/", "/dec/"))
+
+
+def kokoro(model: Path, lines: list[str]) -> Voice:
+    """In a made-up style."""
+    ids = json.loads(model.with_name("tokenizer.json").read_bytes())["model"]["vocab"]
+    manner = {"style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)}
+    manner["speed"] = np.ones(1, np.float32)
+    feeds = [{"input_ids": np.array([[0, *(ids[x] for x in line if x in ids), 0]]), **manner} for line in lines]
+    return Voice(feeds[:-HELD_OUT], feeds[-HELD_OUT:], 24_000, {"input_ids": [1, "3..200"]}, ("/decoder/",))
 
 
 def log_mel(sound: np.ndarray, rate: int) -> np.ndarray:
@@ -31,39 +56,40 @@ def log_mel(sound: np.ndarray, rate: int) -> np.ndarray:
     return np.log(np.maximum(abs(np.fft.rfft(frames)) @ (filters / filters.sum(0)), FLOOR))
 
 
-def runners(voice: Path, work: Path, samples: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Runner]:
+def runners(model: Path, work: Path, voice: Voice) -> dict[str, Runner]:
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
     if not (work / "octavo").exists():
-        shapes = {"input": [1, "3..1000"]}
-        passes.compile_model(passes.Config(model=voice, output=work / "octavo", shapes=shapes), samples=samples)
-    if not (work / "dynamic.onnx").exists():  # the durations stay in float, so that the sounds can be compared
-        layers = [node.name for node in onnx.load(voice).graph.node if node.name.startswith(("/flow/", "/dec/"))]
-        quantize_dynamic(voice, work / "dynamic.onnx", weight_type=QuantType.QUInt8, nodes_to_quantize=layers)
+        config = passes.Config(model=model, output=work / "octavo", shapes=voice.shapes)
+        passes.compile_model(config, samples=voice.samples)
+    if not (work / "dynamic.onnx").exists():
+        layers = [node.name for node in onnx.load(model).graph.node if node.name.startswith(voice.after_durations)]
+        quantize_dynamic(model, work / "dynamic.onnx", weight_type=QuantType.QUInt8, nodes_to_quantize=layers)
     return {
-        "ONNX Runtime, float": load_onnxruntime(voice, 1),
-        "ONNX Runtime, int8": load_onnxruntime(work / "dynamic.onnx", 1),
-        "Octavo, int8": load_octavo(work / "octavo", 1),
+        "ort-float": load_onnxruntime(model, 1),
+        "ort-dynamic": load_onnxruntime(work / "dynamic.onnx", 1),
+        "octavo": load_octavo(work / "octavo", 1),
     }
 
 
-def main(voice: Path, work: Path) -> None:
-    settings = json.loads(voice.with_suffix(".onnx.json").read_bytes())
-    rate, lines = settings["audio"]["sample_rate"], (FOLDER / "phonemes.txt").read_text(encoding="utf-8").splitlines()
-    samples = [inputs_for(line, settings) for line in lines]
-    tests = [each | {"scales": np.float32([0, 1, 0])} for each in samples[-HELD_OUT:]]  # no noise
-    engines = runners(voice, work, samples[:-HELD_OUT])
-    sounds = {name: [run(each) for each in tests] for name, run in engines.items()}
-    seconds = dict.fromkeys(engines, np.inf)
-    for _ in range(ROUNDS):
-        for name, run in engines.items():
-            start = time.perf_counter()
-            run(tests[0])
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
-    for name, found in sounds.items():
-        pairs = [(a, b) for a, b in zip(found, sounds["ONNX Runtime, float"]) if a.shape == b.shape]
-        distance = np.mean([abs(log_mel(a, rate) - log_mel(b, rate)).mean() for a, b in pairs])
-        cost = 1000 * seconds[name] * rate / found[0].size
-        print(f"{name}: {cost:.1f} ms a second of sound; log-mel distance {distance:.3f} on {len(pairs)} equally long")
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speech", description=__doc__)
+    parser.add_argument("model", metavar="MODEL", type=Path)
+    parser.add_argument("work", metavar="WORK", type=Path)
+    options = parser.parse_args()
+    lines = (FOLDER / "phonemes.txt").read_text(encoding="utf-8").splitlines()
+    voice = (piper if options.model.with_suffix(".onnx.json").exists() else kokoro)(options.model, lines)
+    engines = runners(options.model, options.work, voice)
+    sounds = {name: [run(each).copy() for each in voice.tests] for name, run in engines.items()}
+    milliseconds, rows = race(engines, voice.tests[:1], threads=1, rounds=3, seconds=0), []
+    for name, own in sounds.items():
+        pairs = [(a, b) for a, b in zip(own, sounds["ort-float"]) if a.shape == b.shape]
+        distances = [abs(log_mel(a, voice.rate) - log_mel(b, voice.rate)).mean() for a, b in pairs]
+        nans = sum(int(np.isnan(each).sum()) for each in own)
+        rows.append([name, milliseconds[name] * voice.rate / own[0].size, np.mean(distances), len(pairs), nans])
+    headers = ["engine", "ms for a second of sound", "log-mel distance", "sounds as long as float's", "NaNs"]
+    print(tabulate(rows, headers, floatfmt=".3g"))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -121,8 +121,9 @@ class Tally:
             rows, others = (each.reshape(-1, each.shape[-1]) for each in (expected, found))
             is_token = rows.any(1) | others.any(1)
             return rows[is_token], others[is_token]
-        sizes = [size for size in expected.shape[1:] or expected.shape if size != 1]
-        if expected.size and len(sizes) == 1:  # [classes], or [batch, classes] with any axes of size 1
+        sizes = [size for size in self.kind.shape[1:] or self.kind.shape if size != 1]
+        # [classes], or [batch, classes] with any axes of size 1. A count that varies is one of samples or tokens.
+        if expected.size and len(sizes) == 1 and isinstance(sizes[0], int):
             return expected.reshape(-1, sizes[0]), found.reshape(-1, sizes[0])
         return None
 

@@ -314,7 +314,8 @@ def only_against(harm: float, wide: Choice, threshold: float) -> Choice:
     That is the threshold at the default `time_per_db`, and falls as that rises.
     """
     harm = max(harm, 1e-30)
-    reason = f"in 8 bits it alone would hold the outputs to about {-10 * math.log10(harm):.0f} dB"
+    effect = f"hold the outputs to about {-10 * math.log10(harm):.0f} dB" if harm < 1 else "drown an output in noise"
+    reason = f"in 8 bits it alone would {effect}"
     return replace(wide, reason=reason, least_time_per_db=Quantization().time_per_db * threshold / harm)
 
 
