@@ -127,7 +127,7 @@ class _Calibration:
             return found
 
         def observe_sample(index: int) -> Observation:
-            observation = observer.observe(found := trace(index), index)
+            observation = observer.observe(found := trace(index), pool.seed(index))
             inputs = {name: found.values[name] for name in self._graph.inputs}
             self.signatures[index] = Signature.of(inputs, pool.media, observation.tensors)
             self.routes[index] = self.branches.route(found)
@@ -139,7 +139,7 @@ class _Calibration:
 
         def observe_variant(index: int) -> Observation | None:
             try:
-                return observer.observe(trace(index), index, len(pool.variants))
+                return observer.observe(trace(index), pool.seed(index), len(pool.variants))
             except UserError:  # it needs a larger size, say, than any of the user's samples
                 return None
 
@@ -229,7 +229,8 @@ def _probe(
     def sweep(index: int) -> Sweep:
         trace = probe.trace(index)
         float_results[index] = {name: trace.unpadded(name) for name in judged}
-        return probe.sweep(trace, weights.of(trace), index, lambda: observer.add_layers(trace, index))
+        seed = pool.seed(index)
+        return probe.sweep(trace, weights.of(trace), seed, lambda: observer.add_layers(trace, seed))
 
     variants = {index: variant for index, variant in pool.variants.items() if index in float_results}
     quiet = [index for index, variant in variants.items() if variant.kind == "quiet"]
@@ -237,7 +238,7 @@ def _probe(
     sweeps = [sweep(index) for index in indices]
     if depthwise:
         for index in spread([index for index, each in variants.items() if each.kind == "flat"], DEPTHWISE_VARIANTS):
-            observer.add_layers(probe.trace(index), index)
+            observer.add_layers(probe.trace(index), pool.seed(index))
 
     def untaken() -> set[str]:
         return {name for name in branches.layers if not any(each[name].is_taken for each in sweeps)}

@@ -54,6 +54,14 @@ class Pool:
     def samples(self) -> Samples:
         return self._followed_by(list(self.variants.values()))
 
+    def seed(self, index: int) -> int:
+        """For the random choices made on a sample. Adding near copies of the samples leaves it as it is."""
+        return self._ranks.get(index, index)
+
+    @cached_property
+    def _ranks(self) -> dict[int, int]:
+        return {index: rank for rank, index in enumerate([*self.split.firsts, *self.split.held_out, *self.variants])}
+
     def select(self, indices: Sequence[int]) -> Samples:
         return replace(self.samples, indices=indices)
 

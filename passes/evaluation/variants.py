@@ -24,7 +24,7 @@ Change = Callable[[Array, np.random.Generator], Array]
 
 @dataclass(frozen=True)
 class Variant:
-    kind: Literal["flat", "loud", "quiet", "silent", "close-up"]
+    kind: Literal["flat", "loud", "quiet", "silent", "reframed"]
     description: str  # for messages
     change: Change
     donor: int = 0  # the sample that it is made from
@@ -36,7 +36,7 @@ class Variant:
 
     def of(self, sample: Sample, media: Mapping[str, Medium], seed: int) -> Sample:
         """Inputs of one size, such as a pair of frames, are changed alike."""
-        if self.kind in ("flat", "close-up"):
+        if self.kind in ("flat", "reframed"):
             names = [name for name in media if media[name] == "picture" and colour_axis(sample[name]) is not None]
         else:
             names = [name for name in media if media[name] == "sound"]
@@ -56,30 +56,30 @@ def variants_of(media: Collection[Medium], donors: Sequence[int]) -> list[Varian
 def stand_ins(media: Collection[Medium], donors: Sequence[int]) -> list[Variant]:
     """To judge by, when there are too few pictures to hold any back.
 
-    On the pictures that it was calibrated on, a model seems 3 to 5 dB better than it is. Their quarters, enlarged and
-    turned, are new to it.
+    On the pictures that it was calibrated on, a model seems 3 to 5 dB better than it is. Five CNNs are up to 3 dB worse
+    on enlarged quarters of those than on new photos, and up to 3 dB better on turned ones, so both are taken.
     """
     if "picture" not in media:
         return []
-    count = min(MOST_HELD_BACK, 4 * len(donors))
-    return [
-        _close_up((turn % len(donors) + turn // len(donors)) % 4, donors[turn % len(donors)]) for turn in range(count)
-    ]
+    count, rounds = min(MOST_HELD_BACK, 4 * len(donors)), len(donors)
+    return [_reframed((turn % rounds + turn // rounds) % 4, donors[turn % rounds]) for turn in range(count)]
 
 
-def _close_up(quarter: int, donor: int) -> Variant:
+def _reframed(way: int, donor: int) -> Variant:
+    """One of the four quarters, enlarged and mirrored. For the odd ways, a square picture is turned on its side."""
+
     def change(x: Array, rng: np.random.Generator) -> Array:
         result = x.copy()
         source, (height, width) = planes(x), planes(x).shape[-2:]
-        rows, columns = np.arange(height) // 2, np.arange(width) // 2
-        if quarter // 2:
-            rows = height - 1 - rows
-        if quarter % 2:
-            columns = width - 1 - columns
-        planes(result)[...] = source[..., rows[:, None], columns]
+        if way % 2 and height == width:
+            planes(result)[...] = np.rot90(source, way, (-2, -1))
+        else:
+            rows = (np.arange(height) + way // 2 * height) // 2
+            columns = (np.arange(width) + (way in (1, 2)) * width) // 2
+            planes(result)[...] = source[..., rows[:, None], columns[::-1]]
         return result
 
-    return Variant("close-up", "in close-up", change, donor)
+    return Variant("reframed", "reframed", change, donor)
 
 
 def _on_flat_ground(turn: int) -> Variant:

@@ -11,7 +11,7 @@ import pytest
 
 import passes
 import runtime
-from ir import interpret
+from ir import TensorType, interpret
 from ir.onnx import read_model
 from ir.onnx.export import locked_graph
 from ir.ops import Attention, Convolution, MatMul, Normalize, QConv, Recurrent, Reduce, Softmax
@@ -92,7 +92,7 @@ def test_int8_agrees_with_its_meaning(model, tmp_path):
     sums = set(free_sums(graph))
     given = {f"given {name}": actual[public] for public, name in graph.outputs.items() if name in sums}
     nodes = [replace(node, inputs=tuple(f"given {x}" if x in sums else x for x in node.inputs)) for node in graph.nodes]
-    types = {**graph.types, **{f"given {name}": graph.types[name] for name in sums}}
+    types = {**graph.types, **{name: TensorType.of(value) for name, value in given.items()}}
     cut = replace(graph, inputs=(*graph.inputs, *given), nodes=tuple(nodes), types=types)
     for public, wanted in interpret(cut, model.feed() | given).items():
         tolerance = TOLERANCE if graph.outputs[public] in sums else 0
