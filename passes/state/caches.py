@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -44,6 +45,9 @@ class Source(NamedTuple):
 def keep_caches(graph: Graph, bits: int) -> tuple[Graph, list[str]]:
     """The graph with CachedAttention, and the state that only it reads. Other state is copied at each run."""
     names = [name for name in graph.state if _may_be_cache(graph, name)]
+    given = graph
+    if names:
+        graph = tidy(rewrite(graph, partial(_append_as_stored, names)))
     guards = Flow(graph).guards if names else {}
     while names:
         sources = [source for name in names for source in _sources(graph, name, graph.outputs[graph.state[name]])]
@@ -53,7 +57,16 @@ def keep_caches(graph: Graph, bits: int) -> tuple[Graph, list[str]]:
         if (usable := _usable(result, names, sources, matches, guards)) == names:
             return result, names
         names = usable
-    return graph, []
+    return given, []
+
+
+def _append_as_stored(caches: list[str], builder: Builder, node: Node) -> str | None:
+    """Undo `choose_layouts`, which may have moved a cache's Concat into the order that attention wants."""
+    past = builder.producer(node.inputs[0], "Transpose") if node.op == Concat(1) else None
+    if not past or past.op != Transpose(TOKENS_FIRST) or past.inputs[0] not in caches:
+        return None
+    added = (builder.transpose(name, TOKENS_FIRST) for name in node.inputs[1:])
+    return builder.transpose(builder.emit(Concat(2), past.inputs[0], *added), TOKENS_FIRST)
 
 
 def _may_be_cache(graph: Graph, name: str) -> bool:

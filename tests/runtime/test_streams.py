@@ -81,10 +81,12 @@ def test_a_stream_copies_no_cache(talker):
     assert not [kernel for kernel in kernels if kernel.startswith(("copy_rows", "attention"))]
 
 
-def test_attention_over_a_cache_is_not_rounded_in_a_way_that_would_copy_it(tmp_path):
-    """At this price of a decibel, any other attention would take 8 bits."""
-    bundle = build(tmp_path / "bundle", decoder(), PROMPTS, quantization={"time_per_db": 0.01})
-    assert "cached attention int16" in [step.kernel for step in runtime.load(bundle).stream().profile(prompt(3))]
+def test_a_cache_grows_in_place_with_a_head_of_keys_for_each_query(tmp_path):
+    """And at a price of a decibel at which any other attention would take 8 bits."""
+    model = runtime.load(build(tmp_path / "bundle", decoder(HEADS), PROMPTS, quantization={"time_per_db": 0.01}))
+    assert "cached attention int16" in [step.kernel for step in model.stream().profile(prompt(3))]
+    state = {name: np.zeros((1, HEADS, 0, DEPTH), np.float32) for name in model.state}
+    assert_stream_agrees(decoder(HEADS), model, state, conversation([20, 1, 1]), tolerance=0.2)
 
 
 def test_the_lock_keeps_the_state_and_the_bytes(talker, tmp_path):

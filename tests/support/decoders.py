@@ -34,20 +34,22 @@ _COMMON = {
 }
 
 
-def decoder():
-    """A causal language model of one layer, with grouped heads, a padding mask and tied embeddings."""
-    cache = f"float[batch, {SHARED}, past_length, {DEPTH}]"
+def decoder(shared=SHARED):
+    """A causal language model of one layer, with so many heads of keys, a padding mask and tied embeddings."""
+    cache = f"float[batch, {shared}, past_length, {DEPTH}]"
     repeats = "".join(
         f"""{x}_1 = Unsqueeze("present.0.{name}", axis2)  {x}_2 = Expand({x}_1, twice)
             {x}_3 = Transpose<perm = [0, 3, 1, 2, 4]>({x}_2)  {x}_4 = Reshape({x}_3, all_heads)
             {x}_all = Transpose<perm = [0, 2, 1, 3]>({x}_4) """
         for x, name in (("k", "key"), ("v", "value"))
     )
+    if shared == HEADS:
+        repeats = 'k_all = Identity("present.0.key")  v_all = Identity("present.0.value")'
     text = f"""(int64[batch, length] input_ids, int64[batch, total] attention_mask,
                 {cache} "past_key_values.0.key", {cache} "past_key_values.0.value")
         => (float[batch, length, {VOCABULARY}] logits,
-            float[batch, {SHARED}, total, {DEPTH}] "present.0.key",
-            float[batch, {SHARED}, total, {DEPTH}] "present.0.value") {{
+            float[batch, {shared}, total, {DEPTH}] "present.0.key",
+            float[batch, {shared}, total, {DEPTH}] "present.0.value") {{
         x = Gather(table, input_ids)
         {_heads("q", "x", "wq", "all_heads")} {_heads("k", "x", "wk", "few")} {_heads("v", "x", "wv", "few")}
         "present.0.key" = Concat<axis = 2>("past_key_values.0.key", k)
@@ -63,8 +65,9 @@ def decoder():
         change = MatMul(mixed, wo)  y = Add(x, change)  logits = MatMul(y, head)
     }}"""
     table = normal(VOCABULARY, WIDTH)
-    weights = {name: _weights(i, WIDTH, n) for i, (name, n) in enumerate(dict(wq=64, wk=32, wv=32, wo=64).items())}
-    shapes = _ints(few=[0, 0, SHARED, DEPTH], twice=[1, 1, HEADS // SHARED, 1, 1], axes12=[1, 2])
+    widths = {"wq": WIDTH, "wk": shared * DEPTH, "wv": shared * DEPTH, "wo": WIDTH}
+    weights = {name: _weights(seed, WIDTH, width) for seed, (name, width) in enumerate(widths.items())}
+    shapes = _ints(few=[0, 0, shared, DEPTH], twice=[1, 1, HEADS // shared, 1, 1], axes12=[1, 2])
     masks = {"open": np.float32(0), "closed": np.float32(-1e9)}
     return parse(text, table=table, head=table.T.copy(), **weights, **shapes, **masks, **_COMMON)
 
