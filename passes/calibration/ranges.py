@@ -1,11 +1,10 @@
 """From a profile to the range that each tensor's codes will span."""
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
 
-from ir import Array, Graph, Node, Range, model_name
+from ir import Array, Graph, Node, Range, UserError, model_name
 from ir.formats import UINT8_CODES, CodeFormat
 from ir.tensors import FLOAT
 from passes.calibration import methods
@@ -48,13 +47,11 @@ def choose_ranges(graph: Graph, profile: Profile, config: Config) -> dict[str, R
         }
 
 
-def configured_ranges(
-    graph: Graph, chosen: Mapping[str, Range], config: Config, log: logging.Logger
-) -> dict[str, Range]:
+def configured_ranges(graph: Graph, chosen: Mapping[str, Range], config: Config) -> dict[str, Range]:
     """Those of `quantization.ranges`, carried to the tensors that are rounded. Other channels keep the chosen ones."""
     if not config.quantization.ranges:
         return {}
-    carried, ranges = carry(graph, _named_ranges(graph, config, log), UNKNOWN), {}
+    carried, ranges = carry(graph, _named_ranges(graph, config), UNKNOWN), {}
     for name, own in chosen.items():
         bounds, is_open = carried[name], np.isnan(carried[name])
         if is_open.all():
@@ -65,7 +62,7 @@ def configured_ranges(
     return ranges
 
 
-def _named_ranges(graph: Graph, config: Config, log: logging.Logger) -> dict[str, Array]:
+def _named_ranges(graph: Graph, config: Config) -> dict[str, Array]:
     names = [name for name, kind in graph.types.items() if kind.dtype == FLOAT and name not in graph.constants]
     given: dict[str, Array] = {}
     for wanted, bounds in config.quantization.ranges.items():
@@ -73,7 +70,8 @@ def _named_ranges(graph: Graph, config: Config, log: logging.Logger) -> dict[str
             raise unknown("tensor", wanted, dict.fromkeys(map(model_name, names)), "ranges")
         reached = carry(graph, found, UNKNOWN)
         if all(np.isnan(reached[name]).all() for name in readers(graph)):
-            log.warning("The range given for %r has no effect: that tensor is never rounded to 8 bits.", wanted)
+            cause = f"the range for {wanted!r} cannot apply: that tensor is never rounded to 8 bits"
+            raise UserError(cause, place="quantization.ranges", cure="Remove it, or name a tensor that a layer reads.")
         given |= found
     return given
 

@@ -67,7 +67,7 @@ class FoldRanges:
     """Give each tensor that a layer reads its final range, in `graph.ranges`."""
 
     def __call__(self, graph: Graph, context: Context) -> tuple[Graph, Context]:
-        graph, policy = fold_ranges(graph, context.statistics, Policy(context.config), context.log)
+        graph, policy = fold_ranges(graph, context.statistics, Policy(context.config))
         return graph, replace(context, policy=policy)
 
 

@@ -1,6 +1,5 @@
 """What a plan must obey."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -44,10 +43,10 @@ class Policy:
         return replace(self, kept_in_float={**self.kept_in_float, **layers})
 
 
-def fold_ranges(graph: Graph, profile: Profile, policy: Policy, log: logging.Logger) -> tuple[Graph, Policy]:
+def fold_ranges(graph: Graph, profile: Profile, policy: Policy) -> tuple[Graph, Policy]:
     """The graph with a range for each tensor that can be rounded, and a policy that knows which are the user's."""
     chosen = choose_ranges(graph, profile, policy.config)
-    configured = configured_ranges(graph, chosen, policy.config, log)
+    configured = configured_ranges(graph, chosen, policy.config)
     imposed = {name: span for name, span in graph.ranges.items() if policy.is_imposed(graph, name)}
     untaken = dict.fromkeys(sorted(profile.untaken), "it lies in a branch that no sample takes")
     return graph.with_ranges(chosen | configured | imposed), replace(

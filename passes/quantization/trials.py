@@ -19,8 +19,6 @@ from passes.support.store import Store
 
 Settings = dict[str, dict[str, Any]]  # changes to the config, by section
 
-_UNHEARD = logging.Logger("trials", logging.CRITICAL)  # what is wrong with a rejected trial concerns nobody
-
 
 def slack(verdict: Verdict, budget: Validation, doubt: float = 0) -> float:
     """How far the tighter of the two limits is met, in its own unit; negative if it is missed."""
@@ -82,7 +80,7 @@ class Trials:
     def _try(self, settings: Settings) -> Trial:
         graph, policy = self._graph, replace(self._policy, config=changed(self.config, settings))
         if "calibration" in settings:
-            graph, policy = fold_ranges(graph, self._planner.profile, policy, _UNHEARD)
+            graph, policy = fold_ranges(graph, self._planner.profile, policy)
         plan = self._planner.plan(graph, policy)
         if "guard" not in self.config.disable:
             plan, _ = guard(plan, self._planner, self._testbed)

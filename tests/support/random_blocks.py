@@ -64,11 +64,19 @@ def scaled_in_float(g, x):
     return g.op("Resize", x, "", "", g.op("Concat", g.op("Slice", shape, ints(0), ints(2)), sizes, axis=0))
 
 
-@as_block
-def repeated_by_value(g, x):
+def _tiled_by_value(g, x):
     positives = g.op("ReduceSum", g.op("Cast", g.op("Greater", x, 0.1), to=INT64), keepdims=0)
     count = g.op("Clip", g.op("Mod", positives, np.array(4)), np.array(2), np.array(3))
     return g.op("Tile", x, g.vector(count, *[1] * (len(g.shape(x)) - 1)))
+
+
+repeated_by_value = as_block(_tiled_by_value)
+
+
+@as_block
+def repeated_and_averaged(g, x):
+    """Later recipes count on the sizes that they saw. So a graph that meets other values must lose this one again."""
+    return g.op("ReduceMean", g.op("Relu", _tiled_by_value(g, x)), ints(0))
 
 
 def stretched_at_run_time(g, x):
@@ -116,5 +124,6 @@ BLOCKS = 2 * [
     stretched_at_run_time,
     optional_input,
 ]
+BLOCKS_FOR_ANY_VALUES = [repeated_and_averaged if each is repeated_by_value else each for each in BLOCKS]
 # These make a model count as quantized, so that calibration would leave its other layers alone.
 INTEGER_RECIPES = [integer_layer] * 4 + [plain.activation, plain.arithmetic, plain.transpose, plain.pool, plain.concat]

@@ -60,3 +60,7 @@ def test_samples_from_python_cannot_apply_to_a_lock(project):
 
 def test_a_default_that_is_written_out_is_no_error(project):
     project.configure(**LOCK, output="again", quantization={"narrow_sums": True}).build().succeeded()
+
+
+def test_a_range_for_a_tensor_that_is_never_rounded_is_refused(project):
+    project.configure(quantization={"ranges": {"y": [0, 1]}}).build().refused("the range for 'y' cannot apply")
