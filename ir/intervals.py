@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,15 @@ class Interval:
     may_be_nan: bool
 
     def __init__(self, low: ArrayLike, high: ArrayLike, may_be_nan: bool = False) -> None:
-        ends = np.broadcast_arrays(np.atleast_1d(np.asarray(low, np.float64)), np.asarray(high, np.float64))
-        object.__setattr__(self, "low", ends[0])
-        object.__setattr__(self, "high", ends[1])
+        low, high = np.array(low, np.float64, ndmin=1), np.array(high, np.float64, ndmin=1)
+        if low.shape != high.shape:
+            low, high = np.broadcast_arrays(low, high)
+        object.__setattr__(self, "low", low)
+        object.__setattr__(self, "high", high)
         object.__setattr__(self, "may_be_nan", may_be_nan)
 
     @classmethod
+    @cache
     def of_type(cls, dtype: np.dtype[Any]) -> "Interval":
         if dtype == BOOL:
             return cls(0, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ir.dims import Dim, Expr, Shape, highest, product, same
-from ir.errors import require
+from ir.errors import GraphError, require
 
 Array: TypeAlias = NDArray[Any]
 FLOAT, DOUBLE, CODE, BOOL, INDEX = map(np.dtype, ("float32", "float64", "uint8", "bool", "int64"))
@@ -63,7 +63,8 @@ class TensorType:
 
     def with_axis(self, axis: int, *dims: Dim) -> "TensorType":
         """The same type with one axis replaced by any number of others."""
-        require(0 <= axis < self.rank, f"{self} has no axis {axis}")
+        if not 0 <= axis < self.rank:  # not `require`: this is called so often that making its message counts
+            raise GraphError(f"{self} has no axis {axis}")
         return self.with_shape((*self.shape[:axis], *dims, *self.shape[axis + 1 :]))
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from passes.bundle.web import write_modules
 from passes.bundle.weights import WeightsFile, holds_weights, write_weights
 from passes.codegen import lower
 from passes.codegen.program import Program
-from passes.codegen.targets import Target
+from passes.codegen.targets import REFERENCE, Target
 from passes.support import memory
 from passes.support.file_system import folder_for_libraries
 from runtime.manifest import MANIFEST, sealed_text
@@ -86,8 +86,8 @@ def _lower_for_each(
     weights = write_weights(first, path)
     programs = {targets[0]: replace(first, weights={})}
     del first
-    for target in targets[1:]:
+    for target in sorted(targets[1:], key=lambda each: each is REFERENCE):  # the report then finds that one cached
         program = lower(graph, target)
         require(holds_weights(path, program), f"{target.name} stores other weights than {targets[0].name}")
         programs[target] = replace(program, weights={})
-    return programs, weights
+    return {target: programs[target] for target in targets}, weights

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from weakref import WeakKeyDictionary
 
 from ir import Graph, GraphError, Node
+from ir.bounds import proved_bounds
 from ir.dims import highest
 from ir.guards import ALWAYS, Guard
 from ir.ops import Observe, Stacked
@@ -30,15 +33,30 @@ def compiled_graph(graph: Graph, plain_nans: bool = True) -> Graph:
     return slice_batches(legalize(with_plain_nans(graph) if plain_nans else graph))
 
 
+class Outline:
+    """What is the same for every target, and so is worked out once for a graph."""
+
+    def __init__(self, graph: Graph, plain_nans: bool) -> None:
+        self.graph, self.wanted = with_stream_flag(compiled_graph(graph, plain_nans))
+        self.schedule = regions(self.graph, self.wanted)
+        self.views = Views(self.graph, lambda node: type(node.op) in STRIDED, blocks(self.schedule))
+        self.bounds = cache(partial(proved_bounds, self.graph))
+
+
+_outlines: WeakKeyDictionary[Graph, dict[bool, Outline]] = WeakKeyDictionary()
+
+
 def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
-    graph, wanted = with_stream_flag(compiled_graph(graph, plain_nans))
-    schedule, loops = regions(graph, wanted), list[range]()
-    step = Step(graph, target, Views(graph, lambda node: type(node.op) in STRIDED, blocks(schedule)))
-    if placing.needs_placing(graph):
+    known = _outlines.setdefault(graph, {})
+    if plain_nans not in known:
+        known[plain_nans] = Outline(graph, plain_nans)
+    outline, loops = known[plain_nans], list[range]()
+    step = Step(outline.graph, target, outline.views, outline.bounds)
+    if placing.needs_placing(step.graph):
         step.group = Group([])
         step.call("place")  # whose arguments are known last
-    _lower_regions(step, schedule, Checker(step), loops)
-    return _assemble(step, _deliver_outputs(step, wanted), loops)
+    _lower_regions(step, outline.schedule, Checker(step), loops)
+    return _assemble(step, _deliver_outputs(step, outline.wanted), loops)
 
 
 def _lower_regions(step: Step, schedule: Sequence[Region], checker: Checker, loops: list[range]) -> None:

@@ -17,7 +17,6 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ir import Array, Dim, Graph, Node, TensorType
-from ir.bounds import proved_bounds
 from ir.dims import Symbol, highest
 from ir.intervals import Interval
 from ir.ops import Op
@@ -76,6 +75,7 @@ class Step:
     graph: Graph
     target: Target
     views: Views
+    prove_bounds: Callable[[], dict[str, Interval]]  # which only some graphs need
     group: Group = field(init=False)
     calls: list[Call] = field(default_factory=list)
     preparation: list[Call] = field(default_factory=list)
@@ -93,7 +93,7 @@ class Step:
 
     @cached_property
     def bounds(self) -> dict[str, Interval]:
-        return proved_bounds(self.graph)
+        return self.prove_bounds()
 
     def type(self, tensor: str) -> TensorType:
         return self.graph.types[tensor]

@@ -3,7 +3,7 @@ the references."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from ir import Graph, Node, TensorType
 from ir.dims import typical
@@ -46,6 +46,7 @@ def integer_cycles(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> fl
     return _layer_cycles(layer.reading(codes.dtype, codes.top, weights.limit, weights.run))
 
 
+@lru_cache(4096)  # most models repeat a few shapes
 def _layer_cycles(layer: Layer) -> float:
     """A decoder's samples are prompts. Its answers are taken to be as long, and each token reads all the weights."""
     cycles = on_references(partial(convolution.cycles, layer))

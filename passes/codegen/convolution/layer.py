@@ -64,7 +64,7 @@ class Layer:
     @property
     def merged_groups(self) -> int:
         """How many narrow groups share one panel, as a block-diagonal matrix."""
-        if self.depthwise or not self.has_constant_weights:
+        if self.op.groups == 1 or self.depthwise or not self.has_constant_weights:
             return 1
         room = PANEL * self.op.groups // max(1, self.outputs)
         return max(count for count in range(1, max(1, room) + 1) if self.op.groups % count == 0)
