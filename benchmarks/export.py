@@ -41,6 +41,7 @@ def untrained(architecture: str, shape: list[int]) -> nn.Module:
     options = {
         "convnext_tiny": {"layer_scale": 0.2},
         "deeplabv3_mobilenet_v3_large": {"weights_backbone": None},
+        "fcn_resnet50": {"weights_backbone": None},
         "googlenet": {"aux_logits": False, "init_weights": False},
         "inception_v3": {"aux_logits": False, "init_weights": False},
         "lraspp_mobilenet_v3_large": {"weights_backbone": None},

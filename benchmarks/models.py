@@ -185,6 +185,21 @@ WIDER = [
     ),
 ]
 
+# These were chosen after all tuning, and no code was changed for them.
+FRESH = [
+    pictured("alexnet", "torchvision", "alexnet"),
+    pictured("maxvit_t", "torchvision", "maxvit_t", transformer=True),
+    pictured("fcn_resnet50", "torchvision", "fcn_resnet50", 256, 256),
+    pictured("yolov9t", "yolo", "yolov9t", 416, 416),
+    for_timing(
+        "mpnet",
+        exported("text-classifier", "sentence-transformers/all-mpnet-base-v2", 1, 64),
+        Sentences(),
+        transformer=True,
+    ),
+]
+
 TINY = for_timing("tiny", one_small_layer, Noise("input", (1, 16), -1, 1))
 
-SELECTIONS = {"zoo": ZOO, "cnns": ZOO[:5], "wider": WIDER} | {model.name: [model] for model in (*ZOO, *WIDER, TINY)}
+SELECTIONS = {"zoo": ZOO, "cnns": ZOO[:5], "wider": WIDER, "fresh": FRESH}
+SELECTIONS |= {model.name: [model] for model in (*ZOO, *WIDER, *FRESH, TINY)}

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -84,20 +85,12 @@ def _compile_once(bench: Workbench, engines: Sequence[Engine]) -> Figures:
     if ENGINES["ov-int8"] in engines:
         figures["nncf"] = bench.quantization_cost(ENGINES["ov-int8"], again=True)
     if ENGINES["octavo"] in engines:
-        with tempfile.TemporaryDirectory() as scratch:
-            for state in ("cold", "objects", "unchanged"):
-                if state == "objects":
-                    _keep_only_compiled_c(Path(scratch))
-                cost = bench.compile(ENGINES["octavo"], cache=Path(scratch))
+        with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+            builds = {"host": (replace(bench, target="host"), one), "cold": (bench, other), "unchanged": (bench, other)}
+            for state, (each, cache) in builds.items():
+                cost = each.compile(ENGINES["octavo"], cache=Path(cache))
                 figures[state] = {"seconds": cost.seconds, "megabytes": cost.megabytes}
     return figures
-
-
-def _keep_only_compiled_c(cache: Path) -> None:
-    for entry in filter(Path.is_file, list(cache.rglob("*"))):
-        with entry.open("rb") as content:
-            if b"\x7fELF" not in content.read(64):  # an entry starts with a checksum
-                entry.unlink()
 
 
 def startup(bench: Workbench, engines: Sequence[Engine], rounds: int) -> Figures:

@@ -9,7 +9,7 @@ from tabulate import tabulate
 from benchmarks.engines import ENGINES
 
 ByModel = Mapping[str, Mapping[str, Any]]
-COMPILE_COLUMNS = {"nncf": "NNCF", "cold": "cold cache", "objects": "C objects cached", "unchanged": "unchanged"}
+COMPILE_COLUMNS = {"nncf": "NNCF", "cold": "cold cache", "host": "cold, for the host", "unchanged": "unchanged"}
 
 
 def fastest_peer(times: Mapping[str, float], *, float_only: bool = False) -> str | None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from passes.context import Context
     from passes.driver.build import compile_model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _HOMES = {
     "compile_model": "driver.build",
     "Config": "config.settings",

@@ -33,10 +33,11 @@ class Aim(NamedTuple):
 
     harm: float
     slowdown: float
+    ample: float  # it goes on towards this harm, but only by wide layers that are worth their time at the usual rate
 
 
-SCORES_AIM = Aim(1e-2, 1.04)  # 20 dB for a classifier's scores, which are only ranked
-MAPS_AIM = Aim(3e-3, 1.7)  # 25 dB for maps and boxes, which are taken at face value
+SCORES_AIM = Aim(1e-2, 1.04, 1e-2)  # 20 dB for a classifier's scores, which are only ranked
+MAPS_AIM = Aim(3e-3, 1.7, 1e-3)  # 25 and 30 dB for maps and boxes, which are taken at face value
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,21 @@ def solve(groups: Sequence[list[Option]], fixed_cycles: float, time_per_db: floa
             break
         balanced = at(price, time_per_db)
 
+    if aim is None:
+        return balanced
+
+    def objective(solution: Solution) -> float:
+        return math.log(solution.cycles) + rate * math.log(max(solution.harm, aim.ample))
+
     best = balanced
     for urgency in URGENCIES:
-        if aim is None or best.harm < aim.harm:
+        if best.harm < aim.ample:
             break
         dearer = at(balanced.price * urgency, time_per_db * urgency)
         if dearer.cycles > aim.slowdown * balanced.cycles:
             break
-        best = dearer
+        if best.harm >= aim.harm or objective(dearer) < objective(best):
+            best = dearer
     return best
 
 
