@@ -18,8 +18,7 @@ from passes.calibration.sensitivity import PROBES, ErrorWeights, SensitivityProb
 from passes.calibration.twins import Signature, families
 from passes.config.settings import Config
 from passes.evaluation.pool import Pool, Split
-from passes.evaluation.results import logits, results
-from passes.evaluation.sqnr import meaningful
+from passes.evaluation.results import results
 from passes.evaluation.tracer import Trace, Tracer
 from passes.support.parallel import in_parallel
 from passes.support.picking import spread
@@ -29,7 +28,6 @@ from passes.support.store import Sample
 REFERENCE_SAMPLES = 16  # whose float results are kept, for the guard: enough to show a channel's variance
 EXTREME_REFERENCES = 2  # of a large validation set, the loudest few and the quietest few are among those
 LEAST_PERCENTILE = 95  # that an accuracy budget may try
-DOUBTFUL = 0.2  # of the usual variance of logits; among a thousand classes, no photo falls that low
 FEW_TWINS = 0.1  # of the samples: so few change the count too little to be worth calibrating again
 DEPTHWISE_VARIANTS = 2  # beside the probes, for the Hessians of depthwise layers: 3 dB on blank frames
 MOST_BRANCH_PROBES = 32  # further sweeps, to reach layers that the first samples did not take
@@ -93,9 +91,8 @@ def calibrate(graph: Graph, tensors: list[str], pool: Pool, needs: Needs, toolch
         del profile
         profile = calibration.observe(pool)
     routes, branches = calibration.routes, calibration.branches
-    probes = _usual_probes(split, calibration.confidences)
     del calibration  # and its build, before the next is loaded
-    return _probe(graph, replace(profile, split=split), pool, probes, branches, routes, toolchain)
+    return _probe(graph, replace(profile, split=split), pool, branches, routes, toolchain)
 
 
 class _Calibration:
@@ -107,10 +104,8 @@ class _Calibration:
         marked = set(self._tensors)
         self._layers = [node for name, nodes in readers(graph).items() if name in marked for node in nodes]
         self.branches = Branches(graph)
-        self._scores = [name for name in self._results if name in logits(graph) and graph.types[name].rank == 2]
         self._tracer = Tracer(graph, [*self._tensors, *self._results, *self.branches.selectors], toolchain)
-        self.signatures: dict[int, Signature] = {}  # these three by sample
-        self.confidences: dict[int, float] = {}
+        self.signatures: dict[int, Signature] = {}  # these two by sample
         self.routes: dict[int, Route] = {}
 
     def observe(self, pool: Pool) -> Profile:
@@ -131,7 +126,6 @@ class _Calibration:
             inputs = {name: found.values[name] for name in self._graph.inputs}
             self.signatures[index] = Signature.of(inputs, pool.media, observation.tensors)
             self.routes[index] = self.branches.route(found)
-            self.confidences[index] = sum(_confidence(found.values[name]) for name in self._scores)
             return observation
 
         def observe_family(family: Sequence[int]) -> Observation:
@@ -195,34 +189,14 @@ def _without_twins(split: Split, signatures: dict[int, Signature], needs: Needs)
     return regrouped, True
 
 
-def _confidence(scores: Array) -> float:
-    """The variance of a classifier's logits."""
-    return float(np.square(meaningful(scores, is_logits=True)[0]).sum())
-
-
-def _usual_probes(split: Split, confidences: dict[int, float]) -> list[int]:
-    """A classifier is sure of most samples, above all of those that it was trained on, and there noise hardly moves
-    it. Nearly all of its error arises on the few that it doubts, so the most doubtful is among the probes."""
-    probes = spread(spread(split.firsts, REFERENCE_SAMPLES), PROBES)
-    doubtful = min(split.firsts, key=confidences.__getitem__)
-    is_striking = confidences[doubtful] < DOUBTFUL * np.median([confidences[index] for index in split.firsts])
-    return [*probes[:-1], doubtful] if is_striking and doubtful not in probes else probes
-
-
 def _probe(
-    graph: Graph,
-    profile: Profile,
-    pool: Pool,
-    usual: list[int],
-    branches: Branches,
-    routes: dict[int, Route],
-    toolchain: Toolchain,
+    graph: Graph, profile: Profile, pool: Pool, branches: Branches, routes: dict[int, Route], toolchain: Toolchain
 ) -> Profile:
     """A few samples show how much each layer matters, and the large maps that only depthwise layers read."""
     depthwise = [node for node in layers(graph) if is_depthwise(graph, node)]
     probe = SensitivityProbe(graph, profile, pool.samples, toolchain, [node.inputs[0] for node in depthwise])
     references = spread(pool.split.firsts, REFERENCE_SAMPLES)
-    weights = ErrorWeights(graph, profile, references)
+    usual, weights = spread(references, PROBES), ErrorWeights(graph, profile, references)
     observer = Observer(graph, [], depthwise, len(usual), 100)
     float_results, judged = dict(profile.float_results), results(graph)
 

@@ -38,8 +38,8 @@ WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
 PLAIN_SHARE = 0.05  # of the logits' ratio of noise to signal: about a sixth of a trained model's harm
 LEAST_VOCABULARY = 256  # fewer are the classes of a tagger, which all matter
-# The prior's weight, in rows, and the count beyond which it would change little. Without it DistilBERT, whose last
-# layers see one row, loses 7 dB; from 2 to 30 the five CNNs gain up to 0.3.
+# The prior's weight, in rows, and the count beyond which it would change little. DistilBERT, whose last layers see one
+# row, has lost 7 dB without it; from 2 to 30, the mobile CNNs gain up to 0.3.
 PRIOR_ROWS, STEADY_ROWS = 16, 128
 TINY = 1e-30
 
