@@ -15,7 +15,7 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.dims import highest
-from ir.ops import Attention, Convolution
+from ir.ops import Attention
 from ir.regions import has_control_flow
 from passes.bundle import Toolchain
 from passes.calibration import control, gradients
@@ -32,8 +32,7 @@ from passes.support.store import Sample
 from runtime import usable_cores
 
 PROBES = 4  # samples to sweep: a sweep in numpy costs as much as dozens of runs in C
-PATTERNS = 8  # random mixes of a layer's input channels, which stand for the errors of its weights
-COHERENCE = 2  # where patterns cannot be drawn: how much more an error that follows the input harms than a random one
+COHERENCE = 2  # a wrong weight adds a pattern like the input's, which pooling averages away less than random noise
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
 PLAIN_SHARE = 0.05  # of the logits' ratio of noise to signal: about a sixth of a trained model's harm
@@ -84,19 +83,17 @@ class ErrorWeights:
 
 
 class SensitivityProbe:
-    def __init__(
-        self, graph: Graph, profile: Profile, samples: Sequence[Sample], toolchain: Toolchain, also: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, graph: Graph, samples: Sequence[Sample], toolchain: Toolchain, also: Iterable[str] = ()) -> None:
         """`also` names further tensors for the traces to hold."""
         self._logits = logits(graph)
-        self._graph, self._tensors, self._samples = graph, profile.tensors, samples
+        self._graph, self._samples = graph, samples
         self._layers, self._readers = {node.output: node for node in layers(graph)}, readers(graph)
         self._attentions = {node.output for node in roundable_attentions(graph)}
         self._affected = graph.downstream(self._layers)
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
         if has_control_flow(graph):  # its input shows whether a sample reaches a layer
             needed += [node.inputs[0] for node in self._layers.values()]
-        self._tracer = Tracer(graph, [*needed, *self._readers, *results(graph), *also], toolchain, usable_cores())
+        self._tracer = Tracer(graph, [*needed, *results(graph), *also], toolchain, usable_cores())
 
     def trace(self, index: int) -> Trace:
         """It holds most of the model's tensors, so take one at a time."""
@@ -148,24 +145,9 @@ class SensitivityProbe:
                 arrived[name] = arrived[name] + pulled if name in arrived else pulled
                 if is_layer:
                     inputs = _steadied(graph, node, _energy(pulled), gradient)
-                    found[node.output] = Sensitivity(inputs, self._coherent_energy(node, trace, gradient, rng))
+                    found[node.output] = Sensitivity(inputs, COHERENCE * _energy(gradient))
                     memory.release_constants()
         return found
-
-    def _coherent_energy(self, node: Node, trace: Trace, gradient: Array, rng: np.random.Generator) -> Array:
-        """A wrong weight adds a pattern like the input's, and pooling does not average a smooth pattern away.
-
-        So in place of Σ_p g_p², over the positions p, this is (Σ_p pattern_p · g_p)² for patterns of variance 1.
-        """
-        assert isinstance(node.op, Convolution)
-        seen = self._tensors.get(node.inputs[0])
-        if is_depthwise(self._graph, node) or not seen or not seen.is_finite or seen.samples < PATTERNS:
-            return _energy(gradient) * COHERENCE
-        mixes = rng.standard_normal((len(seen.mean), PATTERNS)) / np.sqrt(seen.variance.sum() * PATTERNS + TINY)
-        patterns = (trace.values[node.inputs[0]] @ mixes.astype(np.float32)) - (seen.mean @ mixes).astype(np.float32)
-        taps = list(node.op.at(trace.sizes).taps(patterns))
-        centre = taps[len(taps) // 2]
-        return _energy(centre.reshape(-1, PATTERNS).T @ gradient.reshape(-1, gradient.shape[-1]))
 
 
 def _steadied(graph: Graph, node: Node, energy: Array, gradient: Array) -> Array:
