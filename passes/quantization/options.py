@@ -33,7 +33,6 @@ from passes.quantization.plan import Choice, Option
 from passes.quantization.policy import Policy
 
 RUNS = (1, 2, 4, 8, 16)  # these divide a piece of the Hessian, so no run spans two blocks
-MORE_RUNS = (6, 12)  # for filters that are rounded in one block
 USUAL_RUN = 8  # at which skipping zeros is compared with the dense kernel
 LOWER_TOPS = (181, 127)  # half a bit less, and a whole one: that leaves room for finer narrow weights, and to pair
 EXACT = 1e-3  # noise, in squared scales, of values that lie on their codes; rounding would give 1/12
@@ -339,7 +338,7 @@ def _useful_runs(plain: WeightFormat, codes: CodeFormat, costs: Layer, is_one_bl
     runs: Sequence[int] = RUNS
     if is_one_block:  # runs of equal length are the shortest that need so few widenings
         steps = ceil_div(costs.depth, STEP)
-        runs = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS + MORE_RUNS})
+        runs = sorted({ceil_div(steps, ceil_div(steps, run)) for run in RUNS})
     useful = [plain]
     for narrow in map(plain.with_run, runs):
         if timing.integer_cycles(costs, codes, narrow) < timing.integer_cycles(costs, codes, useful[-1]):
