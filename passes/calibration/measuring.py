@@ -194,7 +194,7 @@ def _probe(
 ) -> Profile:
     """A few samples show how much each layer matters, and the large maps that only depthwise layers read."""
     depthwise = [node for node in layers(graph) if is_depthwise(graph, node)]
-    probe = SensitivityProbe(graph, pool.samples, toolchain, [node.inputs[0] for node in depthwise])
+    probe = SensitivityProbe(graph, profile, pool.samples, toolchain, [node.inputs[0] for node in depthwise])
     references = spread(pool.split.firsts, REFERENCE_SAMPLES)
     usual, weights = spread(references, PROBES), ErrorWeights(graph, profile, references)
     observer = Observer(graph, [], depthwise, len(usual), 100)

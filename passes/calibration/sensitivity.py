@@ -15,7 +15,7 @@ import numpy as np
 
 from ir import Array, Graph, Node
 from ir.dims import highest
-from ir.ops import Attention
+from ir.ops import Attention, Convolution
 from ir.regions import has_control_flow
 from passes.bundle import Toolchain
 from passes.calibration import control, gradients
@@ -33,6 +33,7 @@ from runtime import usable_cores
 
 PROBES = 4  # samples to sweep: a sweep in numpy costs as much as dozens of runs in C
 COHERENCE = 2  # a wrong weight adds a pattern like the input's, which pooling averages away less than random noise
+FEWEST_FOR_LEVELS = 8  # samples, for a variance that a position's level can be set against
 WEAKEST_CHANNEL = 1e-8  # of its tensor's signal: a dead channel must not get an infinite weight
 QUIET_WORTH = 0.1  # a quiet part may have 10 dB less than the whole, so that ordinary ups and downs change nothing
 PLAIN_SHARE = 0.05  # of the logits' ratio of noise to signal: about a sixth of a trained model's harm
@@ -83,17 +84,19 @@ class ErrorWeights:
 
 
 class SensitivityProbe:
-    def __init__(self, graph: Graph, samples: Sequence[Sample], toolchain: Toolchain, also: Iterable[str] = ()) -> None:
+    def __init__(
+        self, graph: Graph, profile: Profile, samples: Sequence[Sample], toolchain: Toolchain, also: Iterable[str] = ()
+    ) -> None:
         """`also` names further tensors for the traces to hold."""
         self._logits = logits(graph)
-        self._graph, self._samples = graph, samples
+        self._graph, self._tensors, self._samples = graph, profile.tensors, samples
         self._layers, self._readers = {node.output: node for node in layers(graph)}, readers(graph)
         self._attentions = {node.output for node in roundable_attentions(graph)}
         self._affected = graph.downstream(self._layers)
         needed = [name for node in graph.nodes if node.output in self._affected for name in gradients.needs(node)]
         if has_control_flow(graph):  # its input shows whether a sample reaches a layer
             needed += [node.inputs[0] for node in self._layers.values()]
-        self._tracer = Tracer(graph, [*needed, *results(graph), *also], toolchain, usable_cores())
+        self._tracer = Tracer(graph, [*needed, *self._readers, *results(graph), *also], toolchain, usable_cores())
 
     def trace(self, index: int) -> Trace:
         """It holds most of the model's tensors, so take one at a time."""
@@ -145,9 +148,23 @@ class SensitivityProbe:
                 arrived[name] = arrived[name] + pulled if name in arrived else pulled
                 if is_layer:
                     inputs = _steadied(graph, node, _energy(pulled), gradient)
-                    found[node.output] = Sensitivity(inputs, COHERENCE * _energy(gradient))
+                    found[node.output] = Sensitivity(inputs, COHERENCE * self._energy_by_level(node, trace, gradient))
                     memory.release_constants()
         return found
+
+    def _energy_by_level(self, node: Node, trace: Trace, gradient: Array) -> Array:
+        """A wrong weight's error grows with the input, so it is small just where a quiet part makes the gradient large.
+
+        This is Σ_p level_p · g_p² over the positions p, with level = |x - mean|² / its average.
+        """
+        assert isinstance(node.op, Convolution)
+        seen = self._tensors.get(node.inputs[0])
+        if is_depthwise(self._graph, node) or not seen or not seen.is_finite or seen.samples < FEWEST_FOR_LEVELS:
+            return _energy(gradient)
+        centred, usual = trace.values[node.inputs[0]] - seen.mean.astype(np.float32), float(seen.variance.sum()) + TINY
+        powers = np.vecdot(centred, centred)[..., None]
+        levels = np.mean(list(node.op.at(trace.sizes).taps(powers)), axis=0) / usual
+        return _energy(gradient * np.sqrt(levels).reshape(*gradient.shape[:-1], 1))
 
 
 def _steadied(graph: Graph, node: Node, energy: Array, gradient: Array) -> Array:

@@ -11,7 +11,6 @@ import numpy as np
 from ir import Array, Graph, UserError
 from passes.bundle import Toolchain
 from passes.calibration import Profile
-from passes.calibration.layers import readers
 from passes.calibration.sensitivity import SensitivityProbe, mean_sensitivities
 from passes.evaluation.pool import Pool
 from passes.evaluation.tracer import Trace, Tracer
@@ -70,7 +69,7 @@ class Blame:
 
     @cached_property
     def _probe(self) -> SensitivityProbe:
-        return SensitivityProbe(self._graph, self._pool.samples, self._toolchain, also=readers(self._graph))
+        return SensitivityProbe(self._graph, self._profile, self._pool.samples, self._toolchain)
 
     def _on(self, trace: Trace, choice: Choice) -> Choice:
         """With the noise that rounding its input adds to this sample, which may lie far outside the ranges."""

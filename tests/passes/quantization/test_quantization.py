@@ -298,7 +298,7 @@ def blind(trial):
 
 
 def test_the_guard_tries_16_bits_first_and_undoes_what_does_not_help(monkeypatch):
-    trial = Trial(differences, lambda rng: twins(rng, 64, 4e-3))
+    trial = Trial(differences, lambda rng: twins(rng, 64, 6e-3))
     blind(trial)
     assert trial.decibels(trial.quantize(guard=True), np.s_[..., 0]) > 20
     assert [(each.name, each.choice) for each in trial.decisions] == [("difference", "computed in 16 bits")]
