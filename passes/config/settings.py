@@ -169,7 +169,7 @@ class Quantization(Section):
     weight_clamp: int = Field(default=127, ge=1, le=127)
     """The largest magnitude of a quantized weight."""
     narrow_sums: bool = True
-    """Choose weights that can be summed in 16 bits. `false` gives up AVX2 speed for a few dB."""
+    """Choose weights that can be summed in 16 bits, or multiplied in pairs. `false` gives up speed for a few dB."""
     time_per_db: PositiveFloat = 2
     """The percentage of run time that a decibel is worth. More buys accuracy with shorter runs and wider layers."""
     runs: dict[str, Literal[0, 1, 2, 4, 8, 16]] = {}

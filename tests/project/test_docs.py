@@ -15,6 +15,7 @@ from tests.support.projects import ROOT, finish, spawn
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
 NEED_DOWNLOADS = [
+    ROOT / "docs/embeddings.md",
     ROOT / "examples/chat/README.md",
     ROOT / "examples/transcriber/README.md",
     ROOT / "examples/detector/README.md",
