@@ -68,8 +68,9 @@ def measure(bench: Workbench, options: argparse.Namespace) -> Iterator[tuple[str
 
 
 def processor() -> str:
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else os.uname().machine
+    """A virtual machine may hide the model, but not the family."""
+    found = re.search(r"cpu family\s*: (\d+).*?model name\s*: ([^\n]*)", Path("/proc/cpuinfo").read_text(), re.DOTALL)
+    return f"{found[2]} (family {found[1]})" if found else os.uname().machine
 
 
 def main(arguments: list[str] | None = None) -> None:

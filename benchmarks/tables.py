@@ -1,7 +1,7 @@
 """Results as Markdown. They are keyed by part, then model, then engine."""
 
 from collections.abc import Callable, Iterable, Mapping
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 from typing import Any
 
 from tabulate import tabulate
@@ -38,29 +38,27 @@ def speed_table(results: ByModel) -> str:
 
 
 def accuracy_table(results: ByModel) -> str:
-    def cell(figures: Mapping[str, float]) -> str:
-        return ", ".join(f"{figures[key]:.1f}" for key in ("db", "agreement", "top1") if key in figures)
-
-    rows, drops = _rows(results, ENGINES, cell), []
+    rows = _rows(results, ENGINES, "{0[db]:.1f}".format)
     for row, engines in zip(rows, results.values()):
-        peers = [figures["db"] for name, figures in engines.items() if ENGINES[name].is_peer]
-        for figures in engines.values():
-            row["samples"] = str(figures["samples"])
-            row["float top-1"] = f"{figures['float_top1']:.1f}" if "top1" in figures else ""
+        peers = [figures["db"] for name, figures in engines.items() if ENGINES[name].is_peer and ENGINES[name].int8]
         if (ours := engines.get("octavo")) and peers:
-            row["dB over best peer"] = f"**{ours['db'] - max(peers):+.1f}**"
-        if ours and "top1" in ours:
-            drops.append(ours["float_top1"] - ours["top1"])
-    table = _markdown(rows, ["samples", "float top-1", *ENGINES, "dB over best peer"])
-    return table + (f"\n\nOctavo's mean top-1 drop is {fmean(drops):.2f} points." if drops else "")
+            row["over the best int8 peer"] = f"**{ours['db'] - max(peers):+.1f}**"
+    tables = [_markdown(rows, [*ENGINES, "over the best int8 peer"])]
+    if labelled := {model: found for model, found in results.items() if "top1" in found.get("octavo", ())}:
+        rows = _rows(labelled, ENGINES, "{0[top1]:.1f}".format)
+        for row, engines in zip(rows, labelled.values()):
+            ours = engines["octavo"]
+            row |= {"samples": str(ours["samples"]), "float": f"{ours['float_top1']:.1f}"}
+            row["octavo agrees with float"] = f"{ours['agreement']:.1f}"
+        tables.append(_markdown(rows, ["samples", "float", *ENGINES, "octavo agrees with float"]))
+    return "\n\n".join(tables)
 
 
 def compile_table(results: ByModel) -> str:
-    def cell(cost: Mapping[str, float]) -> str:
-        return f"{cost.get('quantize_seconds', cost['seconds']):.1f} s, {cost['megabytes']:.0f} MB"
-
     titled = {model: {COMPILE_COLUMNS[key]: cost for key, cost in costs.items()} for model, costs in results.items()}
-    return _markdown(_rows(titled, COMPILE_COLUMNS.values(), cell), COMPILE_COLUMNS.values())
+    cells = (lambda cost: f"{cost.get('quantize_seconds', cost['seconds']):.1f} s", "{0[megabytes]:.0f} MB".format)
+    columns = COMPILE_COLUMNS.values()
+    return "\n\n".join(_markdown(_rows(titled, columns, cell), columns) for cell in cells)
 
 
 def startup_table(results: ByModel) -> str:
@@ -72,7 +70,7 @@ def section(part: str, results: ByModel) -> str:
         case ["speed", threads]:
             title, table = f"Milliseconds a call, threads: {threads}", speed_table
         case ["accuracy"]:
-            title, table = "Accuracy: dB, agreement with float (%), top-1 (%)", accuracy_table
+            title, table = "Accuracy: dB, and then top-1 in percent", accuracy_table
         case ["compile"]:
             title, table = "NNCF's quantization and Octavo's whole compile", compile_table
         case _:
