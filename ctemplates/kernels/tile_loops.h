@@ -32,12 +32,19 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
         FOR_TILE_PARTS(uint8_t *const at = sums + r * stride + PART_BYTES(p->sum_spacing); (void)at; statement) \
     }
 
+/* A taller tile shares the next weights with others. One of a row or two is alone, and memory sets its pace. */
+INLINE void prefetch_step(const panel *p, const size_t rows, const size_t parts)
+{
+    UNROLLED for (size_t line = 0; line < (rows <= 2 ? ceil_div(parts, PARTS) : 1); line++)
+        __builtin_prefetch((const void *)(p->ahead + line * PANEL_STEP_BYTES), 0, 2);
+}
+
 /* One step: `statement` also sees row r's four bytes as `a`, and register i of the weights as `b`. */
 #define TILE_STEP(statement)                                                                             \
     do {                                                                                                 \
         nu weights[TILE_PARTS];                                                                          \
         FOR_TILE_PARTS(weights[i] = LOAD(nu, w + PART_BYTES(p->spacing)))                                \
-        __builtin_prefetch((const void *)p->ahead, 0, 2);                                                \
+        prefetch_step(p, rows, parts);                                                                   \
         UNROLLED for (size_t r = 0; r < rows; r++) {                                                     \
             const nu a = nu_splat(LOAD(uint32_t, tile_row(x, r, rows)));                                 \
             FOR_TILE_PARTS(const nu b = weights[i]; statement)                                           \
