@@ -35,7 +35,8 @@ INLINE const uint8_t *tile_row(matrix x, const size_t r, const size_t rows)
 /* A taller tile shares the next weights with others. One of a row or two is alone, and memory sets its pace. */
 INLINE void prefetch_step(const panel *p, const size_t rows, const size_t parts)
 {
-    UNROLLED for (size_t line = 0; line < (rows <= 2 ? ceil_div(parts, PARTS) : 1); line++)
+    const size_t lines = rows <= 2 ? ceil_div(parts, PARTS) : 1;
+    UNROLLED for (size_t line = 0; line < lines; line++)
         __builtin_prefetch((const void *)(p->ahead + line * PANEL_STEP_BYTES), 0, 2);
 }
 
