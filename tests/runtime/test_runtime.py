@@ -1,5 +1,4 @@
 import ctypes
-import gc
 import os
 import subprocess
 import sys
@@ -177,20 +176,22 @@ def test_loading_imports_little(bundle):
 
 @on_linux
 def test_a_thousand_loads_leak_nothing(bundle):
-    def usage():
-        gc.collect()
-        mappings, pages = (
-            Path("/proc/self/maps").read_text().count("\n"),
-            Path("/proc/self/statm").read_text().split()[1],
-        )
-        return np.array([len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), mappings, int(pages)])
-
-    inputs, marks = sample(2), []
-    for loads in (20, 1000):
-        for _ in range(loads):
-            runtime.load(bundle, threads=2).run(inputs)
-        marks.append(usage())
-    assert (marks[1] - marks[0] <= [0, 0, 10, 200]).all()
+    """A leak grows in every round, while an allocator that settles takes a step now and then."""
+    script = """
+import gc, os, pathlib, sys, numpy as np, runtime
+inputs, own = {"x": np.ones((2, 96), "f"), "ids": np.zeros(2, int)}, pathlib.Path("/proc/self")
+for _ in range(5):
+    for _ in range(250):
+        runtime.load(sys.argv[1], threads=2).run(inputs)
+    gc.collect()
+    mappings, pages = (own / "maps").read_text().splitlines(), (own / "statm").read_text().split()[1]
+    print(len(os.listdir(own / "task")), len(os.listdir(own / "fd")), len(mappings), pages)
+"""
+    done = run_script(script, bundle)
+    assert done.returncode == 0, done.stderr
+    threads, files, mappings, pages = np.diff(np.loadtxt(done.stdout.splitlines()), axis=0).min(axis=0)
+    assert max(threads, files, mappings) <= 0
+    assert pages <= 50
 
 
 @pytest.mark.skipif((sys.platform, HOST_ARCHITECTURE) != ("linux", "x86_64"), reason="it knows glibc's fenv_t for x86")
