@@ -2,7 +2,7 @@
 #include "kernels/panels.h"
 #include "kernels/winograd_transforms.h"
 
-enum { MOST_SIDE = 6, MOST_POINTS = MOST_SIDE * MOST_SIDE };
+enum { MOST_SIDE = 6, MOST_POINTS = MOST_SIDE * MOST_SIDE, STRETCH = 4 * MOST_WINOGRAD_DILATION };
 #define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
 
 /* A tile has `out` by `out` outputs, and `out + 2` by `out + 2` inputs and points. */
@@ -62,10 +62,15 @@ typedef struct {
     size_t image, y, x;
 } corner;
 
+/* With a dilation of d, a tile takes every d-th pixel. So d tiles interleave, and cover a period of `out * d`. */
+INLINE size_t tiles_along(const sweep *s, size_t out) { return ceil_div(s->positions, out * s->dilation) * s->dilation; }
+INLINE size_t start_of(const sweep *s, size_t tile, size_t out) { return tile * out - tile % s->dilation * (out - 1); }
+
 INLINE corner corner_of(const feature_map *in, size_t tile, size_t out)
 {
-    const size_t across = ceil_div(in->x.positions, out), down = ceil_div(in->y.positions, out);
-    return (corner){tile / across / down, tile / across % down * out, tile % across * out};
+    const size_t across = tiles_along(&in->x, out), down = tiles_along(&in->y, out);
+    return (corner){tile / across / down, start_of(&in->y, tile / across % down, out),
+                    start_of(&in->x, tile % across, out)};
 }
 
 /* The corner that is so many columns further on, or else the next row's first. */
@@ -73,7 +78,10 @@ INLINE corner advanced(const feature_map *in, corner at, size_t columns, size_t 
 {
     if (at.x + columns < in->x.positions)
         return (corner){at.image, at.y, at.x + columns};
-    return at.y + out < in->y.positions ? (corner){at.image, at.y + out, 0} : (corner){at.image + 1, 0, 0};
+    if ((at.y + 1) % in->y.dilation)
+        return (corner){at.image, at.y + 1, 0};
+    const size_t next_period = at.y + 1 + (out - 1) * in->y.dilation;
+    return next_period < in->y.positions ? (corner){at.image, next_period, 0} : (corner){at.image + 1, 0, 0};
 }
 
 /* Writes one row of each point's plane. The last vector may spill into the next row, which is written later. */
@@ -83,9 +91,9 @@ INLINE void read_tile(const winograd_args *a, corner at, uint8_t *rows, const wi
     const size_t side = out_of(kind) + 2, plane = a->plane_bytes, channels = a->channels;
     const uint8_t *pixels[MOST_SIDE][MOST_SIDE];
     for (size_t i = 0; i < side; i++) {
-        const size_t y = at.y + i - in->y.before, row = (at.image * in->y.size + y) * in->x.size;
+        const size_t y = at.y + i * in->y.dilation - in->y.before, row = (at.image * in->y.size + y) * in->x.size;
         EACH(j, side) {
-            const size_t x = at.x + j - in->x.before;
+            const size_t x = at.x + j * in->x.dilation - in->x.before;
             pixels[i][j] = y < in->y.size && x < in->x.size ? in->data + (row + x) * in->stride : in->padding;
         }
     }
@@ -111,8 +119,8 @@ INLINE void read_tile(const winograd_args *a, corner at, uint8_t *rows, const wi
         READ_TILE(4, nf, NATIVE_LANES, nf_load_some((const float *)pixels[i][j] + c, 0, count))
 }
 
-/* From a tile's sums at each point to its rows of outputs, which are `stride` pixels apart. */
-INLINE void write_tile(const vi *sums, vi offsets, vi *outputs, const size_t stride, const winograd_kind kind)
+/* From a tile's sums at each point to its outputs, in rows of STRETCH pixels. */
+INLINE void write_tile(const vi *sums, vi offsets, vi *outputs, size_t dilation, const winograd_kind kind)
 {
 #define WRITE_TILE(out, type, result)                                                                     \
     for (size_t i = 0; i < PARTS; i++) {                                                                  \
@@ -121,19 +129,19 @@ INLINE void write_tile(const vi *sums, vi offsets, vi *outputs, const size_t str
         EACH(x, SIDE) OUTPUT_##out(type, (const type *)(sums + x) + i, SIDE * PARTS, half + x, SIDE);     \
         EACH(row, out) {                                                                                  \
             OUTPUT_##out(type, half + SIDE * row, 1, line, 1);                                            \
-            EACH(x, out) outputs[row * stride + x].part[i] = result;                                      \
+            EACH(x, out) outputs[row * STRETCH + x * dilation].part[i] = result;                          \
         }                                                                                                 \
     }
     const uint32_t ninth = 0x38E38E39;
     if (kind == OF_CODES)
-        WRITE_TILE(4, nu, (nu)((ni)(line[x] * ninth) >> 6) + offsets.part[i])
+        WRITE_TILE(4, nu, (nu)((ni)(line[x] * ninth + 64 * offsets.part[i]) >> 6))
     else if (kind == OF_WIDE_CODES)
         WRITE_TILE(2, nu, (nu)((ni)(line[x] + 4 * offsets.part[i]) >> 2))
     else
         WRITE_TILE(4, nf, (nu)line[x])
 }
 
-/* A block of tiles, which is transformed once for all panels. */
+/* A block of tiles, which is transformed once for all panels. It holds whole periods along a row. */
 typedef struct {
     corner first;
     size_t count;
@@ -146,28 +154,31 @@ typedef struct {
 
 INLINE void read_block(const winograd_args *a, const tile_block *b, const winograd_kind kind)
 {
+    const size_t out = out_of(kind), dilation = a->input.x.dilation;
     corner at = b->first;
-    for (size_t t = 0; t < b->count; t++, at = advanced(&a->input, at, out_of(kind), out_of(kind)))
-        read_tile(a, at, b->planes + t * b->steps * STEP_BYTES, kind);
+    for (size_t t = 0; t < b->count; at = advanced(&a->input, at, out * dilation, out))
+        for (size_t x = at.x; x < at.x + dilation; x++, t++)
+            read_tile(a, (corner){at.image, at.y, x}, b->planes + t * b->steps * STEP_BYTES, kind);
 }
 
 /* Finishes a block's tiles for one panel, a stretch of neighbours at a time. */
 INLINE void write_block(const winograd_args *a, const tile_block *b, size_t column, const vi *sums,
                         const winograd_kind kind)
 {
-    enum { STRETCH = 32 };
     const sweep *down = &a->input.y, *across = &a->input.x;
-    const size_t out = out_of(kind);
+    const size_t out = out_of(kind), dilation = across->dilation, period = out * dilation;
+    const size_t longest = STRETCH / period * period;
     const vi offsets = kind == OF_FLOATS ? (vi){{{0}}} : vi_load(a->offsets + column);
     vi outputs[4 * STRETCH];
     corner at = b->first;
     for (size_t left = b->count; left;) {
-        const size_t width = size_min(size_min(STRETCH, left * out), across->positions - at.x);
-        for (size_t x = 0; x < width; x += out, left--, sums += a->tile_sums)
-            write_tile(sums, offsets, outputs + x, STRETCH, kind);
-        for (size_t y = 0; y < out && at.y + y < down->positions; y++)
-            run_stage(&a->finish, (block){(at.image * down->positions + at.y + y) * across->positions + at.x, width,
-                                          column, size_min(LANES, a->outputs - column), outputs + y * STRETCH, NULL});
+        const size_t width = size_min(size_min(longest, left * out), across->positions - at.x);
+        for (size_t start = 0; start < width; start += period, left -= dilation)
+            for (size_t x = start; x < start + dilation; x++, sums += a->tile_sums)
+                write_tile(sums, offsets, outputs + x, dilation, kind);
+        for (size_t row = 0, y = at.y; row < out && y < down->positions; row++, y += down->dilation)
+            run_stage(&a->finish, (block){(at.image * down->positions + y) * across->positions + at.x, width, column,
+                                          size_min(LANES, a->outputs - column), outputs + row * STRETCH, NULL});
         at = advanced(&a->input, at, width, out);
     }
 }
@@ -217,17 +228,18 @@ static void compute_panels(const winograd_args *a, const tile_block *b, size_t i
 void KERNEL(winograd)(const winograd_args *a, const worker *self)
 {
     const feature_map *in = &a->input;
-    const size_t out = out_of(a->kind), across = ceil_div(in->x.positions, out), panels = ceil_div(a->outputs, LANES);
-    const size_t tiles = in->images * ceil_div(in->y.positions, out) * across;
-    const size_t tall_tiles = in->y.positions % out ? tiles - across : tiles;
-    const region mine = share_grid(self, tiles, 2, 12, ceil_div(panels, a->band_panels));
+    const size_t out = out_of(a->kind), across = tiles_along(&in->x, out), down = tiles_along(&in->y, out);
+    const size_t tiles = in->images * down * across, panels = ceil_div(a->outputs, LANES);
+    const size_t short_rows = size_min(down * out - in->y.positions, in->y.dilation);
+    const size_t tall_tiles = tiles ? tiles - short_rows * across : 0;
+    const region mine = share_grid(self, tiles, 2 * in->x.dilation, 12, ceil_div(panels, a->band_panels));
     tile_block b = {.steps = a->kind == OF_FLOATS ? a->channels : a->channels / 2,
                     .planes = self->scratch + a->planes_at, .sums = (vi *)(void *)(self->scratch + a->sums_at),
                     .row_terms = is_paired(a->paired) ? (int32_t *)(void *)(self->scratch + a->row_terms_at) : NULL};
     for (size_t first = mine.rows.first; first < mine.rows.end && mine.panels.first < mine.panels.end;
          first += b.count) {
         b.first = corner_of(in, first, out);
-        b.count = size_min(a->block_tiles, next_rows(mine.rows.end - first, a->block_tiles));
+        b.count = size_min(a->block_tiles, round_up(next_rows(mine.rows.end - first, a->block_tiles), in->x.dilation));
         b.tall = size_min(b.count, size_max(tall_tiles, first) - first);
         transform_block(a, &b);
         for (size_t band = mine.panels.first; band < mine.panels.end; band++)

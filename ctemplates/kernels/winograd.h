@@ -18,7 +18,7 @@ typedef struct {
     winograd_kind kind;
     feature_map input;
     size_t channels, outputs; /* the channels are a multiple of 8 */
-    size_t block_tiles;       /* the tiles that are transformed, and stay in cache, at once */
+    size_t block_tiles;       /* those that are transformed, and stay in cache, at once: a multiple of the dilation */
     size_t band_panels;       /* those whose sums wait together for the output transform */
     const uint8_t *weights;   /* for each band, its panels at each point */
     const int32_t *offsets;   /* NULL for floats */

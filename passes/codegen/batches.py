@@ -11,7 +11,7 @@ from ir.dims import lowest, symbols_in, typical
 from ir.regions import has_control_flow
 from ir.tensors import FLOAT
 from passes.codegen.convolution.layer import Layer
-from passes.codegen.convolution.winograd import suits_floats
+from passes.codegen.convolution.winograd import WEIGHT_GROWTH, has_its_shape, suits_floats
 
 # What a slice's largest tensor should fit. A quarter of it gained no more on one thread, and lost on two.
 SLICE_BYTES = 4 << 20
@@ -106,7 +106,9 @@ def _can_slice(graph: Graph, node: Node, slices: Dim) -> bool:
     part = replace(layer, positions=(layer.positions[0] // typical(slices), *layer.positions[1:]))
     if kinds[1].dtype == FLOAT and suits_floats(layer) != suits_floats(part):
         return False  # its sums would round otherwise
-    return lowest(kinds[0].rows // slices) >= LEAST_ROWS or graph.types[node.inputs[1]].max_bytes <= LIGHT_WEIGHTS
+    growth = WEIGHT_GROWTH if has_its_shape(layer) else 1
+    has_light_weights = growth * graph.types[node.inputs[1]].max_bytes <= LIGHT_WEIGHTS
+    return has_light_weights or lowest(kinds[0].rows // slices) >= growth * LEAST_ROWS
 
 
 def _ends(graph: Graph, series: Sequence[Node]) -> tuple[list[str], list[str]]:

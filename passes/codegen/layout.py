@@ -6,6 +6,7 @@ PANEL_STEP = PANEL * STEP  # and the bytes of weights that they meet
 LINE_STEPS = 16  # the period of paired products: see kernels/paired.h
 WIDEST_DEPTHWISE_TILE = 16  # outputs of one row; as many sums leave room for the taps in 32 registers
 MOST_SEPARATE_TAPS = 49  # of a layer that kernels/taps.c takes
+MOST_WINOGRAD_DILATION = 8  # so that the outputs of tiles that interleave are finished together
 SPARSE_BAND = 128  # the filters that kernels/sparse.c sums at once
 SPARSE_SEGMENT = 256  # and the channels: one band's weights for them fill the first cache
 RECURRENT_PAD = 32  # each gate's columns are padded to two vectors
@@ -20,6 +21,7 @@ _IN_C = {
     "LINE_STEPS": LINE_STEPS,
     "WIDEST_DEPTHWISE_TILE": WIDEST_DEPTHWISE_TILE,
     "MOST_SEPARATE_TAPS": MOST_SEPARATE_TAPS,
+    "MOST_WINOGRAD_DILATION": MOST_WINOGRAD_DILATION,
     "SPARSE_BAND": SPARSE_BAND,
     "SPARSE_SEGMENT": SPARSE_SEGMENT,
     "RECURRENT_PAD": RECURRENT_PAD,

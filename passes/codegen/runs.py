@@ -27,11 +27,10 @@ def lanes(depth: int, run: int) -> Array:
 
 def largest_sums(filters: Array, zero_points: Array | float, top: int) -> Array:
     """For [..., depth]: the greatest size of each Σ (code - zero point) * weight, with codes in 0..top."""
-    below = np.broadcast_to(np.asarray(zero_points, np.float64), filters.shape)
-    positive, negative = np.maximum(filters, 0), np.minimum(filters, 0)
-    upward = np.vecdot(positive, top - below) - np.vecdot(negative, below)
-    downward = np.vecdot(positive, below) - np.vecdot(negative, top - below)
-    return np.maximum(upward, downward)
+    positive = np.maximum(filters, 0).sum(-1, np.float64)
+    negative = filters.sum(-1, np.float64) - positive
+    of_zero_points = np.vecdot(filters, np.ones(filters.shape[-1]) * zero_points) if np.any(zero_points) else 0
+    return np.maximum(top * positive - of_zero_points, of_zero_points - top * negative)
 
 
 def longest_safe_run(filters: Array, top: int = 255) -> int:

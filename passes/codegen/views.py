@@ -20,7 +20,7 @@ class Place:
 
 class Views:
     """Reshapes are always views. Slices, and the inputs of a Concat, are views if they are one dense block, or if
-    they are a range of channels and every node that touches them can follow a stride."""
+    they are a range of channels, or every n-th row, and every node that touches them can follow a stride."""
 
     def __init__(self, graph: Graph, is_strided: Callable[[Node], bool], blocks: Iterable[Block]) -> None:
         self.graph = graph
@@ -75,6 +75,13 @@ class Views:
             self._view(node, Place(source, op.start * product(kind.shape[op.axis + 1 :])))
         elif op.step == 1 and op.axis == kind.rank - 1 and node.output in self._tolerant:
             self._view(node, Place(source, op.start, kind.channels))
+        elif self._picks_rows(node, op) and node.output in self._tolerant:
+            self._view(node, Place(source, op.start * kind.channels, op.step * kind.channels))
+
+    def _picks_rows(self, node: Node, op: Slice) -> bool:
+        """As the taps of a strided 1-D convolution do."""
+        source = node.inputs[0]
+        return op.step > 1 and op.axis == self.graph.types[source].rank - 2 and self._is_block(source, op.axis)
 
     def _concat(self, node: Node, op: Concat) -> None:
         kind = self.graph.types[node.output]

@@ -45,6 +45,7 @@ TRIFLE = 2e-3  # of a model's cycles: a layer on one row that takes less is not 
 WORTH_SKIPPING = 0.95  # of its time; the kernel that skips zeros needs its own copy of the weights
 LEAST_ROWS = 4  # fewer show nothing of how an input varies, and rounding it would seem to do no harm
 LEAST_MAP_ROWS = 32  # in a sample, for its extremes to say much of other samples'
+POSITIVE_SHARE = 0.2  # a filter's positive weights over its depth times its peak: 0.25 if uniform, 0.1 if normal
 MOST_TAPS = 49  # of a window whose patches get scales of their own: each tap takes nodes of its own
 
 
@@ -270,6 +271,7 @@ class Group:
             return [plain.with_run(self.problem.runs[node.name])]
         if settings.weights != "auto" or not settings.narrow_sums:
             return [plain]
+        plain = _within_winograds_sums(plain, codes, costs)
         limits, paired = [plain], plain.pairable(codes)
         cycles = partial(timing.integer_cycles, costs, codes)
         if codes.top in LOWER_TOPS and cycles(paired) < cycles(plain):
@@ -331,6 +333,14 @@ def _int16_weights(costs: Layer, codes: CodeFormat) -> list[WeightFormat]:
     if winograd.has_its_shape(costs) and codes.top <= winograd.WIDE_TOP:
         return [INT16_WEIGHTS, replace(INT16_WEIGHTS, limit=winograd.WIDE_LIMIT, largest_sum=winograd.WIDE_SUM)]
     return [INT16_WEIGHTS]
+
+
+def _within_winograds_sums(plain: WeightFormat, codes: CodeFormat, costs: Layer) -> WeightFormat:
+    """A very deep layer's sums could be too large for Winograd, which is worth somewhat coarser weights."""
+    likely_sum = codes.top * costs.depth * plain.limit * POSITIVE_SHARE
+    if likely_sum > winograd.CODE_SUM and timing.uses_winograd(costs, codes, plain):
+        return replace(plain, largest_sum=winograd.CODE_SUM)
+    return plain
 
 
 def _useful_runs(plain: WeightFormat, codes: CodeFormat, costs: Layer, is_one_block: bool) -> list[WeightFormat]:

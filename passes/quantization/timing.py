@@ -46,6 +46,11 @@ def integer_cycles(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> fl
     return _layer_cycles(layer.reading(codes.dtype, codes.top, weights.limit, weights.run))
 
 
+def uses_winograd(layer: Layer, codes: CodeFormat, weights: WeightFormat) -> bool:
+    integer_layer = layer.reading(codes.dtype, codes.top, weights.limit, weights.run)
+    return all(convolution.fastest(integer_layer, cpu) is convolution.WINOGRAD for cpu, _ in REFERENCE_CPUS)
+
+
 @lru_cache(4096)  # most models repeat a few shapes
 def _layer_cycles(layer: Layer) -> float:
     """A decoder's samples are prompts. Its answers are taken to be as long, and each token reads all the weights."""

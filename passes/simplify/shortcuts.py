@@ -10,7 +10,7 @@ from ir.ops import Attention, AveragePool, Conv, Convolution, Expand, Gather, Ma
 from ir.tensors import FLOAT, INDEX
 from passes.context import Context
 from passes.simplify.layout import choose_layouts
-from passes.simplify.matching import both_ways, private_producer, result_of
+from passes.simplify.matching import both_ways, private_producer, result_of, scalar
 from passes.simplify.views import reshape
 
 LONGEST_UPSAMPLING = 4  # nodes
@@ -21,7 +21,9 @@ class TakeShortcuts:
     """Apply each dense layer where it has the fewest rows."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        shorter = rewrite(graph, pool_first, upsample_last, look_up_one_hot, lay_column_flat, project_lone_query)
+        shorter = rewrite(
+            graph, pool_first, pool_last, upsample_last, look_up_one_hot, lay_column_flat, project_lone_query
+        )
         shorter = rewrite(shorter, map_table, scale_lone_channel)
         return graph if shorter.nodes == graph.nodes else choose_layouts(shorter)
 
@@ -44,6 +46,30 @@ def pool_first(builder: Builder, node: Node) -> str | None:
     pooled = builder.emit(node.op, reshape(builder, source, (*builder.shape(x)[:-1], builder.shape(source)[-1])))
     builder.origin = layer.name
     return builder.emit(layer.op, pooled, *settings)
+
+
+def pool_last(builder: Builder, node: Node) -> str | None:
+    """But a pool that keeps the map's size, as in Inception, is cheaper after a layer that narrows the map.
+
+    Padding may take part in the average, so the bias comes last.
+    """
+    pool = private_producer(builder, node.inputs[0], "AveragePool") if node.op == Conv() else None
+    if not pool:
+        return None
+    _, weights, bias = node.inputs
+    pad = private_producer(builder, pool.inputs[0], "Pad")
+    if pad and (
+        scalar(builder, pad.inputs[1]) != 0 or builder.shape(pad.inputs[0])[-1] != builder.shape(pad.output)[-1]
+    ):
+        return None
+    x = (pad or pool).inputs[0]
+    narrows = highest(builder.shape(weights)[0]) < lowest(builder.shape(x)[-1])
+    if not narrows or builder.types[x] != builder.types[pool.output] or bias not in builder.constants:
+        return None
+    y = builder.emit(node.op, x, weights, np.zeros_like(builder.constants[bias]))
+    builder.origin = pool.name
+    padded = builder.emit(pad.op, y, pad.inputs[1]) if pad else y
+    return builder.map("Add", builder.emit(pool.op, padded), bias)
 
 
 def upsample_last(builder: Builder, node: Node) -> str | None:

@@ -8,7 +8,7 @@ from ir import TensorType, interpret
 from ir.dims import symbol
 from ir.ops import Concat, Conv, MaxPool, QConv, Quantize, Reduce
 from passes.bundle import load_graph
-from passes.codegen import lower
+from passes.codegen import convolution, lower
 from passes.codegen.legalize import legalize
 from passes.codegen.runs import lane_limit, lanes, longest_safe_run
 from passes.codegen.targets import TARGETS
@@ -192,6 +192,30 @@ def test_a_large_shortcut_is_computed_beside_the_layer_that_adds_it():
         sweep.expect(sweep.emit(Quantize(), sweep.map("Add", main, sweep.map("Mul", shortcut, 1e-5)), 30.0, 128.0))
     sweep.check()
     assert sum(" + gemm" in kernel for kernel in kernels_of(sweep)) == 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_winograd_takes_dilated_layers(seed, monkeypatch):
+    monkeypatch.setattr(convolution, "KERNELS", [convolution.WINOGRAD])
+    sweep = Sweep(seed)
+    for dilations in [(2, 2), (1, 3), (4, 1), (5, 8), (3, 2)]:
+        pads = tuple(sweep.pick(each, each, each + 2, 0) for each in dilations * 2)
+        geometry = {"kernel": (3, 3), "dilations": dilations, "pads": pads}
+        shape = (sweep.pick(1, 2), sweep.pick(11, 20, symbol("height", 11, 25)), sweep.pick(17, 32, 71), 40)
+        sweep.expect_strided(convolve(sweep, sweep.rng, sweep.strided_data("uint8", shape, extreme), 72, 0, **geometry))
+        sweep.expect(pairable(sweep, shape, 4095, 80, **geometry))
+    sweep.check()
+
+
+@pytest.mark.parametrize("zero_point, layers", [(0, 0), (128, 1)])
+def test_winograds_bound_is_on_codes_less_their_zero_point(zero_point, layers):
+    sweep = Sweep()
+    weights = np.repeat(np.int8([127, -127]), 16 * 9 * 224).reshape(32, 3, 3, 224)
+    x = sweep.data("uint8", (1, 16, 16, 224), lambda rng, _, shape: np.indices(shape)[1] // 8 * 255)
+    zeros = np.full(224, zero_point, np.uint8)
+    sweep.expect(sweep.emit(QConv(kernel=(3, 3)), x, weights, np.ones(32), np.zeros(32), zeros))
+    sweep.check()
+    assert kernels_of(sweep).count("winograd int16") == layers
 
 
 def test_the_largest_sums_neither_saturate_nor_overflow():

@@ -7,6 +7,8 @@ import pytest
 
 from ir.dims import ceil_div
 from ir.ops import Concat, Expand, Iota, Pad, Transpose
+from passes.codegen import lower
+from passes.codegen.targets import TARGETS
 from tests.support.sweeps import Sweep
 
 TYPES = ("float32", "uint8", "float32", "uint8", "int64", "int16", "bool")
@@ -47,6 +49,15 @@ def test_slice():
         start, count = skipped if step > 0 else size - 1 - skipped, ceil_div(size - skipped, abs(step))
         sweep.expect_strided(sweep.slice(sweep.strided_data(sweep.pick(*TYPES), shape), axis, start, count, step))
     sweep.check()
+
+
+def test_every_nth_row_is_read_in_place():
+    sweep = Sweep()
+    x = sweep.map("Neg", sweep.data("float32", (1, 30, 21)))
+    odd, even = sweep.slice(x, 1, 1, 9, 3), sweep.slice(x, 1, 2, 9, 2)
+    sweep.expect(sweep.map("Add", sweep.slice(odd, 2, 3, 7), sweep.slice(even, 2, 0, 7)))
+    sweep.check()
+    assert [step.kernel for step in lower(sweep.finish(sweep.results), TARGETS["avx2"]).steps] == ["Neg", "Add+PlainNan"]
 
 
 def test_expand():

@@ -20,9 +20,12 @@ from passes.codegen.targets import TARGETS, Target
 KERNELS = [GEMM, TAPS, GROUPED, SPARSE, WINOGRAD, DEPTHWISE]
 
 
+def fastest(layer: Layer, target: Target) -> Kernel:
+    return next(_fastest_first(layer, target))
+
+
 def cycles(layer: Layer, target: Target) -> float:
-    """With the best kernel."""
-    return next(_fastest_first(layer, target)).cycles(layer, target)
+    return fastest(layer, target).cycles(layer, target)
 
 
 def gains_by_runs(layer: Layer, run: int) -> bool:

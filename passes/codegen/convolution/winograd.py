@@ -1,6 +1,7 @@
 """3x3 convolutions by Winograd's F(4x4, 3x3), or F(2x2, 3x3) for 16-bit codes. kernels/winograd.h has the bounds."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from passes.codegen.convolution.layer import INT16_MAX, Layer
 from passes.codegen.convolution.operands import feature_map, finish
 from passes.codegen.convolution.pairing import paired_row_cycles, pairing
 from passes.codegen.costs import STREAM_BYTES, TILE_MULTIPLE, finish_cycles
-from passes.codegen.layout import PANEL, PANEL_STEP, STEP
+from passes.codegen.layout import MOST_WINOGRAD_DILATION, PANEL, PANEL_STEP, STEP
 from passes.codegen.program import ALIGNMENT, aligned
 from passes.codegen.runs import largest_sums
 from passes.codegen.step import Code, Step, Value
@@ -22,22 +23,24 @@ KINDS = {CODE: "OF_CODES", WIDE_CODE: "OF_WIDE_CODES", FLOAT: "OF_FLOATS"}
 CHANNEL_MULTIPLE = 8
 # For a tile of 36 points, measured on Zen 3: to transform 32 bytes of each pixel, and a panel's sums.
 INPUT_CYCLES, OUTPUT_CYCLES = 100.0, 130.0
-STREAM_SHARE = 0.5  # these weights are 8 times the size of the layer's own, and crowd others out of the last cache
+WEIGHT_GROWTH = 8  # of int8 weights, once transformed: 36 points of 16 bits for 9 taps
+STREAM_SHARE = 0.5  # such weights crowd others out of the last cache
 LEAST_BLOCK_TILES = 18  # enough to pay for streaming the weights
+CODE_SUM = 2**25 - 1  # the largest that F(4x4, 3x3) can recover
 # F(2x2, 3x3) needs 4 top + 9 limit <= INT16_MAX to be paired, and sums under 2^29.
 WIDE_TOP, WIDE_LIMIT, WIDE_SUM = 4095, 1820, 2**29 - 1
 
 
 def has_its_shape(layer: Layer) -> bool:
     op = layer.op
-    is_plain_3x3 = (op.kernel, op.strides, op.dilations, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    return is_plain_3x3 and layer.has_constant_weights and layer.channels % CHANNEL_MULTIPLE == 0 < layer.channels
+    is_3x3 = (op.kernel, op.strides, op.groups) == ((3, 3), (1, 1), 1) and max(op.dilations) <= MOST_WINOGRAD_DILATION
+    return is_3x3 and layer.has_constant_weights and layer.channels % CHANNEL_MULTIPLE == 0 < layer.channels
 
 
 def suits_floats(layer: Layer) -> bool:
     """Float sums round differently here than in a direct product. So every target and every release must choose
     alike, and this estimate for an AVX2 core is fixed: it follows no change to the other costs."""
-    if not has_its_shape(layer) or layer.channels % PANEL:
+    if not has_its_shape(layer) or layer.channels % PANEL or layer.op.dilations != (1, 1):
         return False
     tiles, step_cycles, streaming = _tiles(layer), 1.03, 64 / 6
     products = layer.panels * 36 * layer.channels * max(tiles * step_cycles, 2 * streaming)
@@ -61,8 +64,10 @@ def _points(layer: Layer) -> int:
 
 
 def _tiles(layer: Layer) -> int:
-    images, height, width = layer.positions
-    return images * ceil_div(height, _tile_side(layer)) * ceil_div(width, _tile_side(layer))
+    """With a dilation of d, they interleave d at a time."""
+    images, *sizes = layer.positions
+    down, across = (ceil_div(size, _tile_side(layer) * d) * d for size, d in zip(sizes, layer.op.dilations))
+    return images * down * across
 
 
 def _steps(layer: Layer) -> int:
@@ -92,11 +97,8 @@ def _is_exact(filters: Filters) -> bool:
     """Whether every sum is within what the output transform can recover."""
     if not filters.reads_codes:
         return True
-    weights, top = filters.matrix, filters.layer.top
-    if filters.layer.dtype == WIDE_CODE:  # its zero points are taken off before the last shift
-        return bool(largest_sums(weights, np.tile(filters.zeros, 9), top).max() <= WIDE_SUM)
-    positive = np.maximum(weights, 0).sum(1, np.int64)
-    return bool(top * np.maximum(positive, positive - weights.sum(1, np.int64)).max() < 2**25)
+    sums = largest_sums(filters.matrix, np.tile(filters.zeros, 9), filters.layer.top)
+    return bool(sums.max() <= (WIDE_SUM if filters.layer.dtype == WIDE_CODE else CODE_SUM))
 
 
 def _may_pair(filters: Filters) -> bool:
@@ -115,14 +117,15 @@ def _block_tiles(layer: Layer, most: int, target: Target) -> int:
     tiles = LEAST_BLOCK_TILES if target.tile_panels == 1 else TILE_MULTIPLE
     if layer.panels * PANEL * points * row_bytes > target.far_bytes:
         tiles = max(tiles, target.far_bytes // (points * row_bytes))
-    return max(1, most if most <= max(tiles, TILE_MULTIPLE) else tiles)
+    tiles = max(1, most if most <= max(tiles, TILE_MULTIPLE) else tiles)
+    return ceil_div(tiles, layer.op.dilations[1]) * layer.op.dilations[1]
 
 
 def _lower(step: Step, filters: Filters) -> None:
     layer, target = filters.layer, step.target
-    points, steps, side = _points(layer), _steps(layer), _tile_side(layer)
-    images, height, width = map(highest, step.type(filters.node.output).shape[:3])
-    block = _block_tiles(layer, images * ceil_div(height, side) * ceil_div(width, side), target)
+    points, steps = _points(layer), _steps(layer)
+    largest = replace(layer, positions=tuple(map(highest, step.type(filters.node.output).shape[:3])))
+    block = _block_tiles(layer, _tiles(largest), target)
     # The sums of a band share the second cache with the transformed inputs.
     band = target.tile_panels if block <= 2 * LEAST_BLOCK_TILES else min(2, target.tile_panels)
     kind = Code(KINDS[layer.dtype])

@@ -75,3 +75,12 @@ def test_what_mixes_the_items_runs_on_all_of_them(name):
 
 def test_a_small_batch_is_left_whole():
     assert loops_in(batches.slice_batches(encoder(1)[0])) == 0
+
+
+def test_layers_with_heavy_transformed_weights_take_the_whole_batch():
+    sweep = Sweep()
+    x = feed_forward(sweep, sweep.data("float32", (12, 10, 10, WIDTH)))
+    for outputs in (128, 128):
+        x = convolve(sweep, sweep.rng, sweep.emit(ops.Quantize(), x, 9.0, 128.0), outputs, 0, kernel=(3, 3))
+    sliced = batches.slice_batches(sweep.finish({"y": x}))
+    assert [sliced.types[node.output].shape[0] for node in sliced.nodes if node.kind == "QConv"] == [1, 1, 1, 12, 12]

@@ -296,6 +296,16 @@ def test_layers_do_no_more_work_than_they_must(saving, model):
     assert macs(graph) == saving * macs(simplified(graph))
 
 
+@pytest.mark.parametrize(("padding", "channels"), [(None, 2), (0, 2), (1, 5)])
+def test_a_pool_that_keeps_the_size_follows_a_narrowing_layer(padding, channels):
+    b = Sketch()
+    x, pool = b.map("Relu", b.conv(b.data(BATCH, 3, 4, 4), 5)), AveragePool((3, 3), pads=(1, 1, 1, 1))
+    if padding is not None:
+        x, pool = b.emit(Pad((0, 0, 1, 1), (0, 0, 1, 1)), x, np.float32(padding)), AveragePool((3, 3))
+    graph = simplified(b.graph(b.conv(b.window(pool, x), 2, 1)))
+    assert [graph.types[node.output].channels for node in graph.nodes if node.kind == "AveragePool"] == [channels]
+
+
 def test_one_hot_rows_are_looked_up():
     b = Sketch()
     hot = b.cast(b.map("Equal", b.data(9, 1, dtype=np.int32), np.arange(5, dtype=np.int32)), np.float32)
