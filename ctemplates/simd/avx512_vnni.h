@@ -10,10 +10,12 @@
 #include <avxintrin.h>
 #include <avx2intrin.h>
 #include <avx512fintrin.h>
-#include <avx512vlintrin.h>
+/* The headers of AVX-512VL would take a third of a small file's time. This is all that is needed from them. */
+typedef unsigned int __mmask32;
+#define _mm_maskz_loadu_epi8(k, p) ((__m128i)__builtin_ia32_loaddquqi128_mask((const char *)(p), (__v16qi){0}, k))
+#define _mm256_maskz_loadu_epi8(k, p) ((__m256i)__builtin_ia32_loaddquqi256_mask((const char *)(p), (__v32qi){0}, k))
+#define _mm_mask_storeu_epi8(p, k, x) __builtin_ia32_storedquqi128_mask((char *)(p), (__v16qi)(x), k)
 #include <avx512bwintrin.h>
-#include <avx512vlbwintrin.h>
-#include <avx512vnniintrin.h>
 #endif
 
 enum { CODE_ROWS = 8, INT16_ROWS = 8, FLOAT_ROWS = 8 };

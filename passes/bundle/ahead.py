@@ -1,4 +1,4 @@
-"""Compiling the kernels that nearly every int8 model needs while it is calibrated, which leaves cores idle."""
+"""Compiling the kernels that nearly every int8 model needs while it is read and calibrated, which leaves cores idle."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from passes.bundle.toolchain import Toolchain
 from passes.codegen.program import TEMPLATES
 from passes.support import cache
 
-USUAL_KERNELS = ("tiles", "packing", "gemm")
+USUAL_KERNELS = ("tiles", "gemm", "patches", "packing", "row_passes")  # calibration needs the first ones first
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def compiling_ahead(toolchain: Toolchain, target_names: Sequence[str], prefix: s
         return
     sources = Sources()
     for target in targets:
-        names = ["paired", *USUAL_KERNELS] if target.pairs else USUAL_KERNELS  # the slowest first
+        names = [*USUAL_KERNELS, "paired"] if target.pairs else USUAL_KERNELS
         add_kernels(sources, [TEMPLATES / "kernels" / f"{name}.c" for name in names], target, prefix)
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(1) as thread:
         sources.write(folder := Path(name))

@@ -93,19 +93,22 @@ class Build:
 
     def run(self, model: onnx.ModelProto | None, samples: Iterable[Any] | None, reuse: bool) -> None:
         config = self.context.config
-        materials = Materials(self.context, model, samples)
+        is_worth_it = config.precision == "int8" and CODEGEN in self.entries
+        with compiling_ahead(self.context.toolchain, config.target, config.prefix) if is_worth_it else nullcontext():
+            self._build(Materials(self.context, model, samples), reuse)
+
+    def _build(self, materials: Materials, reuse: bool) -> None:
+        config = self.context.config
         self.context = materials.context
         provenance: dict[str, Any] = {
             "sources": materials.hashes(),
             "settings": manifest.settings_of(config),
             "tools": manifest.tool_versions() | {"c": self.context.toolchain.identity(config.target)},
         }
-        is_worth_it = self.context.quantizes and CODEGEN in self.entries
-        with compiling_ahead(self.context.toolchain, config.target, config.prefix) if is_worth_it else nullcontext():
-            if reuse:
-                self._reuse_or_run(materials, provenance)
-            else:
-                self._run_passes(materials)
+        if reuse:
+            self._reuse_or_run(materials, provenance)
+        else:
+            self._run_passes(materials)
         if CODEGEN in self.entries:
             manifest.complete_manifest(self.context.folder, {"metadata": self.context.metadata, **provenance})
 
