@@ -4,23 +4,19 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from ir import Array, Graph
-from passes import codegen
 from passes.bundle import Toolchain
 from passes.calibration import Profile
+from passes.codegen import Lowerer
 from passes.config.settings import Config
 from passes.evaluation.pool import Pool
 from passes.evaluation.testbed import Testbed
 from passes.quantization import Plan, Planner, Policy
 from passes.support.progress import LOG, progress
 from passes.support.store import Sample
-
-if TYPE_CHECKING:
-    from functools import _lru_cache_wrapper
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +32,7 @@ class Context:
     metadata: Mapping[str, str] = field(default_factory=dict)  # what the model says about itself
     # Info is the summary, which a cached build repeats. Timings belong in debug.
     log: logging.Logger = field(default_factory=lambda: LOG.getChild(str(threading.get_ident())))
-    # It remembers its last answer, since the guard, codegen and the report all lower the same graph.
-    lower: "_lru_cache_wrapper[codegen.Program]" = field(default_factory=lambda: lru_cache(1)(codegen.lower))
+    lower: Lowerer = field(default_factory=Lowerer)
 
     reference: Graph | None = None  # from `instrument`: the float graph that it was given
     uncut: Graph | None = None  # before `keep_last`, so that the report can judge all positions

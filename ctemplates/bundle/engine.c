@@ -26,7 +26,7 @@ static void run_part(void *argument, size_t part)
     const worker self = {part, at->parts, at->scratch + part * at->scratch_bytes, &at->fault, &at->next_step};
     /* Any library in the process may have made this thread flush tiny numbers to zero, or round another way. */
     const float_mode before = enter_standard_floats();
-    at->current->run(&at->memory, &self);
+    at->current->run(&at->memory, at->current->at, &self);
     restore_floats(before);
 }
 

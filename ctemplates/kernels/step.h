@@ -44,7 +44,8 @@ typedef struct {
 } worker;
 
 typedef struct {
-    void (*run)(const frame *, const worker *);
+    void (*run)(const frame *, const size_t *at, const worker *);
+    const size_t *at; /* where its data lie: steps that differ in nothing else share their function */
     int parallel; /* otherwise too small to be worth sharing */
 } step;
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from weakref import WeakKeyDictionary
+from functools import cache, lru_cache, partial
 
 from ir import Graph, GraphError, Node
 from ir.bounds import proved_bounds
@@ -16,6 +15,7 @@ from passes.codegen.batches import slice_batches
 from passes.codegen.caches import IS_STREAM, stream_caches, with_stream_flag
 from passes.codegen.checks import Checker
 from passes.codegen.control import copy_bytes, guarded, repeated
+from passes.codegen.emit import Base
 from passes.codegen.formulas import formulas_header
 from passes.codegen.fusion import Group, fuse
 from passes.codegen.legalize import legalize, with_plain_nans
@@ -40,17 +40,30 @@ class Outline:
         self.graph, self.wanted = with_stream_flag(compiled_graph(graph, plain_nans))
         self.schedule = regions(self.graph, self.wanted)
         self.views = Views(self.graph, lambda node: type(node.op) in STRIDED, blocks(self.schedule))
-        self.bounds = cache(partial(proved_bounds, self.graph))
-
-
-_outlines: WeakKeyDictionary[Graph, dict[bool, Outline]] = WeakKeyDictionary()
+        self.bounds = cache(partial(proved_bounds, self.graph))  # which only some graphs need
 
 
 def lower(graph: Graph, target: Target, plain_nans: bool = True) -> Program:
-    known = _outlines.setdefault(graph, {})
-    if plain_nans not in known:
-        known[plain_nans] = Outline(graph, plain_nans)
-    outline, loops = known[plain_nans], list[range]()
+    return _lower_outline(Outline(graph, plain_nans), target)
+
+
+class Lowerer:
+    """`lower` with a memory: the guard, codegen and the report all lower one graph, for one target or several."""
+
+    def __init__(self) -> None:
+        self._outline, self._program = lru_cache(1)(Outline), lru_cache(1)(_lower_outline)
+
+    def __call__(self, graph: Graph, target: Target) -> Program:
+        return self._program(self._outline(graph, plain_nans=True), target)
+
+    def forget(self) -> None:
+        """Its weights are as large as the model."""
+        self._outline.cache_clear()
+        self._program.cache_clear()
+
+
+def _lower_outline(outline: Outline, target: Target) -> Program:
+    loops: list[range] = []
     step = Step(outline.graph, target, outline.views, outline.bounds)
     if placing.needs_placing(step.graph):
         step.group = Group([])
@@ -126,10 +139,10 @@ def _deliver_outputs(step: Step, wanted: Mapping[str, Guard]) -> dict[str, int]:
 
 def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Program:
     graph = step.graph
-    bases = {("tensor", name): f"(uint8_t *)f->inputs[{index}]" for index, name in enumerate(graph.inputs)}
-    bases["tensor", IS_STREAM] = "&f->is_stream"
-    bases["scratch", ""] = "self->scratch"
-    bases |= {("output", str(index)): f"(uint8_t *)f->outputs[{index}]" for index in range(len(graph.outputs))}
+    bases = {("tensor", name): Base("(uint8_t *)f->inputs[{}]", index) for index, name in enumerate(graph.inputs)}
+    bases["tensor", IS_STREAM] = Base("&f->is_stream")
+    bases["scratch", ""] = Base("self->scratch")
+    bases |= {("output", str(index)): Base("(uint8_t *)f->outputs[{}]", index) for index in range(len(graph.outputs))}
     bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
     sizes = {
         ("tensor", name): placing.early_size(graph, kind.size * kind.dtype.itemsize)
@@ -140,12 +153,12 @@ def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Pro
     touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]
     donors = {("tensor", name): [("tensor", x) for x in names] for name, names in step.overwritable.items()}
     lives = memory.lives_of(memory.through_loops(touched, loops), donors)
-    offsets: Mapping[tuple[str, str], int | str]
     if placing.needs_placing(graph):
-        step.calls[0], offsets, arena_bytes = placing.placed(step.calls[0], lives, sizes)
+        step.calls[0], numbers, arena_bytes = placing.placed(step.calls[0], lives, sizes)
+        bases |= {key: Base("f->arena + ((const int64_t *)f->arena)[{}]", number) for key, number in numbers.items()}
     else:
         offsets, arena_bytes = memory.plan(lives, {key: highest(size) for key, size in sizes.items()})
-    bases |= {key: f"f->arena + {offset}" for key, offset in offsets.items()}
+        bases |= {key: Base("f->arena + {}", offset) for key, offset in offsets.items()}
     return Program(
         schedule=emit.ScheduleWriter(graph.symbols, bases).source(step),
         variants=emit.variant_units(step),

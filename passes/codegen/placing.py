@@ -35,8 +35,8 @@ def early_size(graph: Graph, size: Dim) -> Dim:
     return size if is_given else highest(size)
 
 
-def placed(call: Call, lives: memory.Lives[Buffer], sizes: Mapping[Buffer, Dim]) -> tuple[Call, dict[Buffer, str], int]:
-    """The first step with its arguments, each buffer's offset as C, and the arena's size at the upper bounds."""
+def placed(call: Call, lives: memory.Lives[Buffer], sizes: Mapping[Buffer, Dim]) -> tuple[Call, dict[Buffer, int], int]:
+    """The first step with its arguments, each buffer's index among the offsets, and the arena's largest size."""
     usual, _ = memory.plan(lives, {buffer: max(typical(sizes[buffer]), 1) for buffer in lives.steps})
     numbers = {buffer: number for number, buffer in enumerate(sorted(lives.steps, key=usual.__getitem__))}
     alive: dict[int, list[int]] = defaultdict(list)  # by step, from the bottom up
@@ -61,5 +61,5 @@ def placed(call: Call, lives: memory.Lives[Buffer], sizes: Mapping[Buffer, Dim])
         "size_of": Table("int32_t", [distinct[sizes[buffer]] for buffer in numbers]),
         "below": Table("int32_t", [number for each in below for number in (*sorted(each), -1)]),
     }
-    offsets = {buffer: f"((const int64_t *)f->arena)[{numbers[owner]}]" for buffer, owner in lives.owners.items()}
-    return replace(call, arguments=arguments), offsets, max(ends, default=first)
+    indices = {buffer: numbers[owner] for buffer, owner in lives.owners.items()}
+    return replace(call, arguments=arguments), indices, max(ends, default=first)

@@ -10,7 +10,6 @@ becomes `KERNEL(gather)(&(gather_args){.source = ..., .target = ..., .count = ..
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -75,7 +74,7 @@ class Step:
     graph: Graph
     target: Target
     views: Views
-    prove_bounds: Callable[[], dict[str, Interval]]  # which only some graphs need
+    prove_bounds: Callable[[], dict[str, Interval]]  # it remembers its answer
     group: Group = field(init=False)
     calls: list[Call] = field(default_factory=list)
     preparation: list[Call] = field(default_factory=list)
@@ -91,7 +90,7 @@ class Step:
     _stored: dict[str, Address] = field(default_factory=dict)
     _prepared: dict[str, Address] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def bounds(self) -> dict[str, Interval]:
         return self.prove_bounds()
 

@@ -66,7 +66,7 @@ def gather(graph: Graph, context: Context) -> Facts:
     reference, plan, work = context.reference, context.plan, work_by_layer(graph)
     comparison, tensors = None, {}
     program = replace(context.lower(graph, REFERENCE), weights={})  # whatever the target, so one report serves for all
-    context.lower.cache_clear()  # its weights are as large as the float build that comes next
+    context.lower.forget()  # before the float build that comes next
     if reference and plan:
         ranges = {x: plan.graph.ranges[x] if isinstance(form, Static) else None for x, form in plan.formats.items()}
         comparison = compare(reference, graph, work, ranges, context.testbed)

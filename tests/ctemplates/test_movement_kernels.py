@@ -57,7 +57,10 @@ def test_every_nth_row_is_read_in_place():
     odd, even = sweep.slice(x, 1, 1, 9, 3), sweep.slice(x, 1, 2, 9, 2)
     sweep.expect(sweep.map("Add", sweep.slice(odd, 2, 3, 7), sweep.slice(even, 2, 0, 7)))
     sweep.check()
-    assert [step.kernel for step in lower(sweep.finish(sweep.results), TARGETS["avx2"]).steps] == ["Neg", "Add+PlainNan"]
+    assert [step.kernel for step in lower(sweep.finish(sweep.results), TARGETS["avx2"]).steps] == [
+        "Neg",
+        "Add+PlainNan",
+    ]
 
 
 def test_expand():
