@@ -1,6 +1,7 @@
 """Broadcasting along a symbolic axis that is 1 at run time. Core operators only stretch a literal 1."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from ir import ops
 from ir.dims import Dim, highest, lowest, maximum, minimum, symbols_in, typical
@@ -38,15 +39,15 @@ def expanded(x: Value, shape: Sequence[Dim]) -> Value:
 
 
 def _along(operands: list[Value], axis: int) -> list[Value]:
+    """Those that may be 1 along the axis are repeated to the size of the others, or else to the one that is not 1."""
+
     def gives_way(x: Value) -> bool:
         rivals = [y for y in operands if _may_stretch(x.shape[axis], y.shape[axis])]
         return any(_samples_stretch(x.shape[axis], y.shape[axis]) or not _dominates(x, y) for y in rivals)
 
     yielding = [x for x in operands if gives_way(x)]
     firm = [x for x in operands if x not in yielding]
-    size = (firm or yielding)[0].shape[axis]
-    for x in () if firm else yielding:
-        size = _joint(size, x.shape[axis])
+    size = firm[0].shape[axis] if firm else reduce(_joint, (x.shape[axis] for x in yielding))
     return [_repeated(x, axis, size) if x in yielding else x for x in operands]
 
 
@@ -60,7 +61,7 @@ def _may_stretch(size: Dim, other: Dim) -> bool:
 
 
 def _samples_stretch(size: Dim, other: Dim) -> bool:
-    return typical(size) == 1 != typical(other)
+    return typical(size) == 1 and typical(other) != 1
 
 
 def _dominates(x: Value, other: Value) -> bool:
@@ -71,11 +72,11 @@ def _dominates(x: Value, other: Value) -> bool:
     source = x
     while isinstance(source.op, ops.Reshape | ops.Transpose | ops.Cast):
         [source] = source.operands()
-    return source.op is not None and _spread(x) > _spread(other)
+    return source.op is not None and _long_axes(x) > _long_axes(other)
 
 
-def _spread(x: Value) -> int:
-    return sum(size != 1 for size in x.shape)
+def _long_axes(x: Value) -> int:
+    return x.rank - x.shape.count(1)
 
 
 def _joint(a: Dim, b: Dim) -> Dim:

@@ -6,7 +6,6 @@ Any other operator, such as a layer, computes in float32. What is then made of i
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -65,13 +64,17 @@ def narrowed(x: Value) -> Value:
 
 
 def function_of(x: Value, name: str) -> Value:
-    """An elementwise function of one float64 tensor."""
+    """An elementwise function of one tensor. For float64, those that the core lacks are made of others."""
+    if x.dtype != DOUBLE:
+        return x.map(name)
     if name in _ON_CONSTANTS and x.constant is not None:
         with np.errstate(all="ignore"):
             return x.like(_ON_CONSTANTS[name](x.constant))
     if name == "Ceil":
         return -(-x).map("Floor")
-    return _exp(x) if name == "Exp" else _log(x) if name == "Log" else x.map(name)
+    if name == "Exp":
+        return _exp(x)
+    return _log(x) if name == "Log" else x.map(name)
 
 
 def power(x: Value, y: Value) -> Value:
@@ -79,10 +82,12 @@ def power(x: Value, y: Value) -> Value:
     if x.constant is not None and y.constant is not None:
         with np.errstate(all="ignore"):
             return x.like(np.power(x.constant, y.constant))
+    # For a whole |y| < 64: x^|y| = the product of x^(2^bit) over the bits that are set in |y|.
     multiplied, square = x.like(1), x
     for bit in range(6):
         is_set = (abs(y) / 2**bit).map("Floor").map("Remainder", 2).equals(1)
         multiplied, square = where(is_set, multiplied * square, multiplied), square * square
+    # For any other: |x|^y = e^(y ln |x|). A negative x needs a whole y, whose parity gives the sign.
     magnitude = _exp(y * _log(abs(x)))
     whole = magnitude.map("Round")
     magnitude = where(abs(magnitude - whole) < magnitude * 1e-14, whole, magnitude)  # as for 16 ** 0.25
@@ -121,7 +126,10 @@ def _stays_exact(operator: str | None, inputs: Sequence[Any], doubles: Sequence[
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule. The constant term comes first."""
-    return reduce(lambda total, each: total * x + each, reversed(coefficients[:-1]), x.like(coefficients[-1]))
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
 
 
 def _scaled(x: Value, n: Value) -> Value:

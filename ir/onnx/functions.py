@@ -36,6 +36,10 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.inliner.inline_local_functions(model, convert_version=True)
 
 
+def _key(function: onnx.FunctionProto) -> Key:
+    return function.domain, function.name, function.overload
+
+
 def _callee(node: onnx.NodeProto) -> Key:
     return node.domain, node.op_type, node.overload
 
@@ -46,7 +50,7 @@ def _pass_defaults(model: onnx.ModelProto) -> None:
     A function may hand on an attribute that only some of its callers give, and the inner default then counts for the
     others. So each set of attributes gets its own overload of the function.
     """
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    functions = {_key(each): each for each in model.functions}
     overloads: dict[tuple[Key, frozenset[str]], onnx.FunctionProto] = {}
 
     def complete(nodes: Iterable[onnx.NodeProto], available: frozenset[str]) -> None:
@@ -74,10 +78,11 @@ def _pass_defaults(model: onnx.ModelProto) -> None:
 
 def _check_expansion(model: onnx.ModelProto) -> None:
     """Count before inlining, since a few functions that call each other twice make billions of nodes."""
-    calls = {(each.domain, each.name, each.overload): [*map(_callee, all_nodes(each.node))] for each in model.functions}
+    calls = {_key(each): [_callee(node) for node in all_nodes(each.node)] for each in model.functions}
     network = nx.DiGraph({key: [callee for callee in callees if callee in calls] for key, callees in calls.items()})
     if not nx.is_directed_acyclic_graph(network):
-        raise UserError("a function calls itself", place=f"function {nx.find_cycle(network)[0][0][1]!r}", cure=DAMAGED)
+        (_, name, _), _ = nx.find_cycle(network)[0]
+        raise UserError("a function calls itself", place=f"function {name!r}", cure=DAMAGED)
     limits.enforce(nx.dag_longest_path_length(network), limits.MOST_NESTING, "the nesting of functions")
     counts: dict[Key, int] = {}
     for key in reversed(list(nx.topological_sort(network))):

@@ -25,8 +25,8 @@ from ir.onnx.scope import Result, Scope
 from ir.onnx.shadowing import without_shadowing
 from ir.onnx.translation import translate
 from ir.onnx.usage import Usage
-from ir.onnx.values import Emitter, Value, check_size, where
-from ir.tensors import INDEX, Array, TensorType
+from ir.onnx.values import Emitter, Value, check_size, count_false, where
+from ir.tensors import Array, TensorType
 
 ROOM = 4  # times the largest size that values give the samples
 MOST_GROWTH = 16  # times more, where `shapes` allows inputs that much longer than the samples
@@ -41,7 +41,7 @@ def import_model(model: onnx.ModelProto, shapes: Shapes | None = None, usage: Us
     inputs = [*model_inputs(model), *supplied]
     constants = constant_inputs(inputs, usage.constants)
     types = input_types([each for each in inputs if each.name not in constants], shapes, usage.samples)
-    steady: dict[str, Array] = {}
+    steady: dict[str, Array] = {}  # inputs that decide a shape, and have one value in all samples
     while True:
         try:
             graph = _with_bounds(partial(source.translated, types, constants, steady), usage)
@@ -71,6 +71,8 @@ def _supplied(optional: Sequence[ModelInput], shapes: Shapes, usage: Usage) -> l
 
 @dataclass(frozen=True)
 class _Source:
+    """The prepared model, which may be translated several times before its bounds are settled."""
+
     graph: gs.Graph
     opsets: Mapping[str, int]
     outputs: Sequence[onnx.ValueInfoProto]
@@ -91,10 +93,10 @@ class _Source:
         measurer: Measurer,
     ) -> Graph:
         """Both `constants` and `steady` fix inputs, but the graph still takes the steady ones, and checks them."""
-        emitter = Emitter(each.name for node in structure.walk(self.graph) for each in (*node.inputs, *node.outputs))
+        emitter = Emitter(structure.tensor_names(self.graph))
         scope, names = Scope(emitter, self.opsets, translate, measurer), [each.name for each in self.graph.inputs]
         given = {name: _enter(emitter, name, types[name]) for name in names if name not in constants}
-        checks = [_is_still(given[name], name, value) for name, value in steady.items()]
+        checks = [_check_steady(given[name], name, value) for name, value in steady.items()]
         given |= {name: scope.store(value) for name, value in {**constants, **steady}.items()}
         results = scope.run(self.graph, [given[name] for name in names])
         first, *others = (_tensor(info, result) for info, result in zip(self.outputs, results))
@@ -166,9 +168,9 @@ def _enter(emitter: Emitter, name: str, kind: TensorType) -> Value:
         return Value(emitter, emitter.input(name, kind)).cast(computed_as(kind.dtype))
 
 
-def _is_still(x: Value, name: str, value: Array) -> Value:
+def _check_steady(x: Value, name: str, value: Array) -> Value:
     x.emitter.begin(name)
-    differences = (~x.equals(value)).cast(INDEX).reshape(x.size).reduce("sum", 0).reshape()
+    differences = count_false(x.equals(value))
     message = f"input '{name}' must be {value.tolist()}, as in all samples, since it decides a shape; "
     return differences.equals(0).apply(ops.Require(message + "for other values, compile again with samples of them"))
 

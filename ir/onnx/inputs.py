@@ -82,9 +82,8 @@ class _Size:
     @property
     def dim(self) -> Dim:
         low, high = self.span or (0, 0)
-        return symbol(
-            self.name, low, high, min(max(statistics.median_low(self.seen), low), high) if self.seen else None
-        )
+        typical = min(max(statistics.median_low(self.seen), low), high) if self.seen else None
+        return symbol(self.name, low, high, typical)
 
 
 def input_types(
@@ -103,19 +102,18 @@ def input_types(
     namesakes: dict[str, list[_Size]] = {}
 
     def size_of(name: str, axis: int, dim: str) -> _Size:
-        span, sizes = spans[name][axis] if name in spans else None, [each[name][axis] for each in seen]
+        span = spans[name][axis] if name in spans else None
+        sizes = [each[name][axis] for each in seen]
         for size in namesakes.setdefault(dim, []):
             if span in (None, size.span) and sizes == size.seen:
                 return size
         namesakes[dim].append(_Size(_unnamed(name, axis) if namesakes[dim] else dim, span, sizes))
         return namesakes[dim][-1]
 
-    axes = {
-        name: [
-            dim if isinstance(dim, int) else size_of(name, axis, dim) for axis, dim in enumerate(declared[name] or ())
-        ]
-        for name in sorted(declared, key=lambda name: name not in spans)  # those with spans lend them to the others
-    }
+    axes: dict[str, list[int | _Size]] = {}
+    for name in sorted(declared, key=lambda name: name not in spans):  # those with spans lend them to the others
+        dims = declared[name] or ()
+        axes[name] = [dim if isinstance(dim, int) else size_of(name, axis, dim) for axis, dim in enumerate(dims)]
     _require_bounds(declared, axes)
     return {x.name: TensorType(x.dtype, (n if isinstance(n, int) else n.dim for n in axes[x.name])) for x in inputs}
 
@@ -130,24 +128,26 @@ def _require_names(setting: Mapping[str, Any], inputs: Mapping[str, Any], place:
 def _constant(target: ModelInput, value: Any) -> Array:
     def refusal(cause: str) -> UserError:
         kind = f"{target.dtype}[{', '.join(map(str, target.dims or ()))}]"
-        cure = "Give a number, or nested lists of the input's shape."
+        cure = "Give a number, `true` or `false` with no quotes, or nested lists of the input's shape."
         return UserError(f"input {target.name!r} is {kind}, but {cause}", place="constants", cure=cure)
 
     try:
         given = np.asarray(value)
-        with np.errstate(all="ignore"):
-            array = given.astype(target.dtype)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError:  # its lists differ in length
         raise refusal(f"{value!r} is no array of numbers") from None
-    if np.any(np.isinf(array) != np.isinf(given) if target.dtype.kind == "f" else array != given):
+    if given.dtype.kind not in "biuf":
+        raise refusal(f"{value!r} is no array of numbers")
+    with np.errstate(all="ignore"):
+        array = given.astype(target.dtype)
+    is_changed = np.isinf(array) != np.isinf(given) if target.dtype.kind == "f" else array != given
+    if is_changed.any():
         raise refusal(f"that type cannot hold {value!r}")
     if target.dims is None:
         return array
     if array.size == 1:
         array = array.reshape([1] * len(target.dims))
-    if array.ndim != len(target.dims) or any(
-        n != dim for n, dim in zip(array.shape, target.dims) if isinstance(dim, int)
-    ):
+    has_fixed_sizes = all(size == dim for size, dim in zip(array.shape, target.dims) if isinstance(dim, int))
+    if array.ndim != len(target.dims) or not has_fixed_sizes:
         raise refusal(f"its value has the shape {list(given.shape)}")
     return array
 

@@ -32,6 +32,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class Body:
+    """What Loop and Scan have in common."""
+
     # From the index and the carried values to: whether to go on, the next carried values, and those to stack.
     iterate: Callable[[Site, Value, list[Any]], list[Any]]
     stacked: Sequence[gs.Tensor]  # as the model declares them
@@ -46,7 +48,7 @@ def run_loop(site: Site, body: Body, limit: Value | None, condition: Value | Non
     if (folded := _unrolled(trial, body, limit, going, initial, must_fold=True)) is not None:
         return folded
     try:
-        return Roller(site, trial, body, limit, going, initial).results()
+        return LoopBuilder(site, trial, body, limit, going, initial).results()
     except (UserError, limits.LimitError) as refusal:
         if (unrolled := _unrolled(site, body, limit, going, initial, must_fold=False)) is None:
             raise refusal from None
@@ -82,7 +84,9 @@ def _iterate(body: Body, site: Site, index: Value, carried: list[Any]) -> list[A
 
 
 def _is_known(result: Any) -> bool:
-    return all(map(_is_known, result)) if isinstance(result, list) else getattr(result, "known", None) is not None
+    if isinstance(result, list):
+        return all(map(_is_known, result))
+    return isinstance(result, Value) and result.known is not None
 
 
 def _nothing(site: Site, declared: Any) -> Value:
@@ -93,7 +97,7 @@ def _nothing(site: Site, declared: Any) -> Value:
 
 
 @dataclass(frozen=True)
-class Pass:
+class ImportedBody:
     """The body, imported once."""
 
     index: Value
@@ -103,7 +107,7 @@ class Pass:
     stacked: list[Value]
 
 
-class Roller:
+class LoopBuilder:
     """Makes the nodes of `ir.ops.control`."""
 
     def __init__(
@@ -119,50 +123,52 @@ class Roller:
         self.known_limit = limit.known.item() if limit and limit.known is not None else None
 
     def results(self) -> list[Any]:
-        with self.site.scope.tentatively():
+        with self.site.scope.tentatively():  # import the body until the carried shapes settle, and then for good
             while self._widen(self._import(self.trial)):
                 pass
-        done = self._import(self.site)
-        if isinstance(self.known_limit, int) and self._runs_to_its_limit(done):
+        imported = self._import(self.site)
+        if isinstance(self.known_limit, int) and self._runs_to_its_limit(imported):
             limits.enforce(self.known_limit, limits.MOST_TRIPS, "the count of loop iterations")
-        again = done.again & (done.index + 1 < self.limit) if self.limit else done.again
-        appended = {slot: done.following[slot][0] for slot in self.body.lists}
-        operands = [*done.carried.values(), *(done.following[slot] for slot in done.carried)]
-        count = done.index.apply(ops.Repeat(len(done.carried)), again, *operands, *done.stacked, *appended.values())
-        last: dict[int, Any] = {slot: self._final(count, slot, x) for slot, x in done.carried.items()}
-        stacked = self._stack(done, count, [*done.stacked, *appended.values()])
-        for slot, rows in zip(appended, stacked[len(done.stacked) :]):
+        again = imported.again & (imported.index + 1 < self.limit) if self.limit else imported.again
+        appended = {slot: imported.following[slot][0] for slot in self.body.lists}
+        operands = [*imported.carried.values(), *(imported.following[slot] for slot in imported.carried)]
+        to_stack = [*imported.stacked, *appended.values()]
+        count = imported.index.apply(ops.Repeat(len(imported.carried)), again, *operands, *to_stack)
+        last: dict[int, Any] = {slot: self._final(count, slot, x) for slot, x in imported.carried.items()}
+        stacked = self._stack(imported, count, to_stack)
+        for slot, rows in zip(appended, stacked[len(imported.stacked) :]):
             before = self.initial[slot]
             earlier = [before.tensor] if isinstance(before, Rows) else [each.unsqueeze(0) for each in before]
             last[slot] = Rows(concat([*earlier, rows], 0))
-        return [*(last[slot] for slot in sorted(last)), *stacked[: len(done.stacked)]]
+        return [*(last[slot] for slot in sorted(last)), *stacked[: len(imported.stacked)]]
 
-    def _import(self, site: Site) -> Pass:
+    def _import(self, site: Site) -> ImportedBody:
         enters = self.going & (self.limit > 0) if self.limit else self.going
         index = enters.apply(ops.Iteration(self.name))
         carried = {slot: index.apply(ops.Carried(slot, self.shapes[slot]), x) for slot, x in self.tensors.items()}
         inner = replace(site, scope=replace(site.scope.assuming({}), active=site.scope.active or site.value(True)))
         given: list[Any] = [carried.get(slot, []) for slot in range(len(self.initial))]
         again, *results = map(settled, _iterate(self.body, inner, index, given))
-        return Pass(index, again.reshape(), carried, results[: len(given)], results[len(given) :])
+        return ImportedBody(index, again.reshape(), carried, results[: len(given)], results[len(given) :])
 
-    def _widen(self, done: Pass) -> bool:
+    def _widen(self, imported: ImportedBody) -> bool:
         """Give a symbol to each size that an iteration changes. Says whether there were any more of them."""
-        before, is_first = dict(self.shapes), all(x.shape == self.shapes[slot] for slot, x in self.tensors.items())
+        before = dict(self.shapes)
+        is_first = all(x.shape == self.shapes[slot] for slot, x in self.tensors.items())
         for slot, start in self.tensors.items():
-            following = done.following[slot]
+            following = imported.following[slot]
             if not isinstance(following, Value) or following.rank != start.rank:
                 raise self.site.error("an iteration changes the rank of a value that it carries", _FIX_COUNT)
             for axis, (first, now, then) in enumerate(zip(start.shape, self.shapes[slot], following.shape)):
-                if first == now != then:
+                if now == first and then != first:
                     # Suppose that every iteration adds as much as the first. The run checks that.
-                    growth = highest(then - first) * self._most(done, MOST_GROWTHS) if is_first else 0
+                    growth = highest(then - first) * self._most(imported, MOST_GROWTHS) if is_first else 0
                     room = MOST_BYTES // max(1, start.type.with_axis(axis).max_bytes)
                     high = max(highest(first), highest(then), min(highest(first) + growth, room))
                     size = symbol(f"axis {axis} of value {slot} in {self.name}", 0, high)
                     self.shapes[slot] = (*self.shapes[slot][:axis], size, *self.shapes[slot][axis + 1 :])
         is_short = isinstance(self.known_limit, int) and self.known_limit <= FEW_ITERATIONS
-        if self.shapes != before and is_short and self._runs_to_its_limit(done):
+        if self.shapes != before and is_short and self._runs_to_its_limit(imported):
             raise self.site.error("the shapes change from one iteration to the next")  # so it is unrolled
         return self.shapes != before
 
@@ -171,46 +177,47 @@ class Roller:
         shape = tuple(now if now == first else symbol(f"last {now}", 0, highest(now)) for first, now in sizes)
         return count.apply(ops.Final(shape), carried)
 
-    def _stack(self, done: Pass, count: Value, values: list[Value]) -> list[Value]:
+    def _stack(self, imported: ImportedBody, count: Value, values: list[Value]) -> list[Value]:
         emitter = self.site.scope.emitter
         names = list(emitter.types)
-        outer = set(symbols_in(dim for name in names[: names.index(done.index.name)] for dim in emitter.shape(name)))
+        before_loop = names[: names.index(imported.index.name)]
+        outer = set(symbols_in(dim for name in before_loop for dim in emitter.shape(name)))
         if any(not outer.issuperset(symbols_in(x.shape)) for x in values):
             raise self.site.error("the iterations give results of different shapes", _FIX_COUNT)
-        if self.known_limit is not None and self._runs_to_its_limit(done):
+        if self.known_limit is not None and self._runs_to_its_limit(imported):
             op = ops.Stacked(maximum(self.known_limit, 0), counted=False)
         else:
             room = MOST_BYTES // max([1, *(x.type.max_bytes for x in values)])
-            most = self._most(done, max(1, min(MOST_STACKED, room)))
+            most = self._most(imported, max(1, min(MOST_STACKED, room)))
             op = ops.Stacked(symbol(f"iterations of {self.name}", 0, most), counted=True)
         return [count.apply(op, x) for x in values]
 
-    def _runs_to_its_limit(self, done: Pass) -> bool:
-        return all(flag.constant is not None and flag.constant for flag in (self.going, done.again))
+    def _runs_to_its_limit(self, imported: ImportedBody) -> bool:
+        return all(flag.constant is not None and flag.constant for flag in (self.going, imported.again))
 
-    def _most(self, done: Pass, default: int) -> int:
+    def _most(self, imported: ImportedBody, default: int) -> int:
         """A bound on the trip count. Exporters write a huge number where they have none."""
-        proved = _counted_bounds(done.again, done, self.tensors)
+        proved = _counted_bounds(imported.again, imported, self.tensors)
         if self.known_limit is not None:
             proved.append(max(0, highest(self.known_limit)))
         return min((bound for bound in proved if bound <= MOST_BYTES), default=default)
 
 
-def _counted_bounds(flag: Value, done: Pass, initial: dict[int, Value]) -> list[int]:
+def _counted_bounds(flag: Value, imported: ImportedBody, initial: dict[int, Value]) -> list[int]:
     """The most iterations that a condition such as `i < n and not done` allows, where i is a counter."""
     if parts := flag.operands("And", "Reshape", "Cast"):
-        return [bound for part in parts for bound in _counted_bounds(part, done, initial)]
+        return [bound for part in parts for bound in _counted_bounds(part, imported, initial)]
     if not (sides := flag.operands("Less", "LessOrEqual")) or sides[1].known is None or sides[1].size != 1:
         return []
     counter, end = sides
     if end.dtype.kind != "i":
         return []
-    starts: dict[str, Any] = {done.index.name: 0}
-    for slot, now in done.carried.items():
-        known, terms = initial[slot].known, done.following[slot].operands("Add")
+    starts: dict[str, Any] = {imported.index.name: 0}
+    for slot, now in imported.carried.items():
+        known, terms = initial[slot].known, imported.following[slot].operands("Add")
         steps = [x.constant for x in terms if x.constant is not None and x.size == 1 and x.constant >= 1]
         if steps and now.name in (x.name for x in terms) and known is not None and known.size == 1:
-            starts |= dict.fromkeys([now.name, done.following[slot].name], known.item())
+            starts |= dict.fromkeys([now.name, imported.following[slot].name], known.item())
     if counter.name not in starts:
         return []
     assert end.known is not None

@@ -41,7 +41,7 @@ def find_obstacles(model: onnx.ModelProto) -> list[UserError]:
         structure.check_opset(graph, opsets.get("", OLDEST_OPSET))
     with survey.noting():
         structure.check_support(graph, opsets)
-    emitter = Emitter(each.name for node in structure.walk(graph) for each in (*node.inputs, *node.outputs))
+    emitter = Emitter(structure.tensor_names(graph))
     declared = {info.name: info for info in model.graph.input}
     with survey.noting():
         inputs = [survey.made_up_input(emitter, declared[each.name]) for each in graph.inputs]

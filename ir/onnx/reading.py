@@ -73,6 +73,11 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(attribute.g.node)
 
 
+def bodies_of(nodes: Iterable[onnx.NodeProto]) -> list[onnx.GraphProto]:
+    """The subgraphs that these very nodes hold."""
+    return [attribute.g for node in nodes for attribute in node.attribute if attribute.HasField("g")]
+
+
 def _parse(data: bytes, place: str) -> onnx.ModelProto:
     if not data:
         raise UserError("the model file is empty", place=place, cure=_FETCH_AGAIN)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from ir import limits
+from ir.onnx.reading import bodies_of
 
 
 def without_shadowing(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -15,10 +16,6 @@ def without_shadowing(model: onnx.ModelProto) -> onnx.ModelProto:
     model = copy.copy(model)
     _rename(model.graph, {}, set(_all_names(model.graph)))
     return model
-
-
-def _subgraphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    return [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _stored(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
@@ -32,13 +29,13 @@ def _defined(graph: onnx.GraphProto) -> list[str]:
 
 def _all_names(graph: onnx.GraphProto) -> Iterator[str]:
     yield from _defined(graph)
-    for subgraph in _subgraphs(graph):
+    for subgraph in bodies_of(graph.node):
         yield from _all_names(subgraph)
 
 
 def _shadows(graph: onnx.GraphProto, outer: frozenset[str], depth: int) -> bool:
     limits.enforce(depth, limits.MOST_NESTING, "the nesting of subgraphs")
-    own, subgraphs = _defined(graph), _subgraphs(graph)
+    own, subgraphs = _defined(graph), bodies_of(graph.node)
     visible = outer.union(own) if subgraphs else outer
     return not outer.isdisjoint(own) or any(_shadows(each, visible, depth + 1) for each in subgraphs)
 
@@ -58,5 +55,5 @@ def _rename(graph: onnx.GraphProto, outer: Mapping[str, str], taken: set[str]) -
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
-    for subgraph in _subgraphs(graph):
+    for subgraph in bodies_of(graph.node):
         _rename(subgraph, names, taken)

@@ -14,7 +14,7 @@ from ir import ops
 from ir.dims import Dim, Expr, maximum, minimum
 from ir.errors import UserError
 from ir.onnx.scope import Scope
-from ir.onnx.values import Value, where
+from ir.onnx.values import Value, count_false, where
 from ir.tensors import INDEX, Array
 
 _MAKE_CONSTANT = "If an input decides it, give that input's value under `constants`. Or export it as a constant."
@@ -118,8 +118,12 @@ class Site:
 
     def requiring(self, x: Value, condition: Value, message: str) -> Value:
         """x, in a run that fails with the message unless the condition holds everywhere."""
-        failures = (~condition).cast(INDEX).reshape(condition.size).reduce("sum", 0).reshape()
-        return where(self.checked(failures).equals(0).apply(ops.Require(message)), x, x)
+        holds = self.checked(count_false(condition)).equals(0).apply(ops.Require(message))
+        return where(holds, x, x)  # a check only runs if something reads it
+
+    def as_operator(self, operator: str) -> Site:
+        """The site as the importer of a standard operator must see it."""
+        return replace(self, node=gs.Node(operator, self.node.name))
 
     def checked(self, indices: Value) -> Value:
         """Indices that fail the run if they are out of range, unless they are in a branch that is not taken."""

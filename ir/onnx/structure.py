@@ -98,6 +98,11 @@ def defining_schema(domain: str, operator: str, opset: int) -> onnx.defs.OpSchem
     return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]
 
 
+def tensor_names(graph: gs.Graph) -> list[str]:
+    """Those of its subgraphs too."""
+    return [tensor.name for node in walk(graph) for tensor in (*node.inputs, *node.outputs)]
+
+
 def is_supported(node: gs.Node, opsets: Mapping[str, int]) -> bool:
     domain = canonical(node.domain)
     key = (domain, node.op, opsets.get(domain, 1))

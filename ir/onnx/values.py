@@ -251,6 +251,11 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     return condition.map("Where", typed.like(a), typed.like(b))
 
 
+def count_false(condition: Value) -> Value:
+    """As an int64 scalar."""
+    return (~condition).cast(INDEX).reshape(condition.size).reduce("sum", 0).reshape()
+
+
 def concat(parts: Sequence[Value], axis: int) -> Value:
     filled = [each for each in parts if each.shape[each.axis(axis)] != 0] or parts[:1]
     return filled[0].apply(ops.Concat(filled[0].axis(axis)), *filled[1:]) if len(filled) > 1 else filled[0]

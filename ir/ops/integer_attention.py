@@ -74,7 +74,8 @@ class QAttention(Attention):
         masks = mask[0] if mask else np.zeros((1, 1, 1, keys), FLOAT)
         masks = np.broadcast_to(masks, (batches, *masks.shape[1:]))
         for batch, index in np.ndindex(*masks.shape[:2]):
-            own, sharing = masks[batch, index], slice(index, index + 1) if masks.shape[1] > 1 else slice(heads)
+            own = masks[batch, index]
+            sharing = slice(index, index + 1) if masks.shape[1] > 1 else slice(heads)  # the heads that have this mask
             visible = ~np.all(own < _largest(own, -1) - np.float32(HIDING_GAP), axis=0)
             own_q, own_k, own_v = (x[batch, :, sharing].swapaxes(0, 1) for x in (q, k, v))
             scores = self._scores(own_q, own_k[:, visible], own[:, visible])

@@ -32,6 +32,7 @@ class Normalize(Op):
         return (wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + self.epsilon)).astype(FLOAT)
 
     def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        # With y = x / deviation: dx = (dy - y * mean(dy * y)) / deviation. Centring x centres dy too.
         (x,) = inputs
         if self.centred:
             x, upstream = x - x.mean(-1, keepdims=True), upstream - upstream.mean(-1, keepdims=True)
@@ -55,6 +56,7 @@ class Softmax(Op):
         return Interval(0, 1, may_be_nan=not operands[0].is_finite)
 
     def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        # dx = y * (dy - sum(dy * y))
         return output * (upstream - (upstream * output).sum(-1, keepdims=True))
 
     def gradient_needs(self, inputs: Sequence[str], output: str) -> Sequence[str]:
@@ -113,6 +115,8 @@ class Attention(Op):
         return (Softmax().evaluate(scores) @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
 
     def gradient(self, operand: int, upstream: Array, inputs: Sequence[Array], output: Array) -> Array:
+        # With S = scale * q k' + mask, W = softmax(S) and y = W v:
+        #   dv = W' dy    dS = dmask = the softmax's gradient of dy v'    dq = scale * dS k    dk = scale * dS' q
         q, k, v, upstream = (each.transpose(0, 2, 1, 3) for each in (*inputs[:3], upstream))
         scores = sum(inputs[3:], q @ k.mT * self.scale)
         weights = np.exp(np.maximum(scores - scores.max(-1, keepdims=True), -30))  # subnormal numbers are slow

@@ -37,7 +37,7 @@ def final(writer: Writer, op: Final, count: str, carried: str) -> str:
 class RegionWriter:
     def __init__(self, writer: Writer, flow: Flow) -> None:
         self.writer, self.graph = writer, flow.graph
-        self.readers: dict[str, set[str]] = {name: {""} for name in self.graph.returned}
+        self.readers: dict[str, set[str]] = {name: {""} for name in self.graph.returned}  # "" is the model's caller
         for node in self.graph.nodes:
             for name in self.graph.needs(node):
                 self.readers.setdefault(name, set()).add(node.output)
@@ -105,9 +105,8 @@ class RegionWriter:
         enters = loop.start.inputs[0]
         writer.rename(results, writer.node_with_outputs(len(results), "Loop", "", enters, *initial, body=subgraph))
         for name in stacked:  # a loop that never ran does not know the other axes
-            shape = writer.node(
-                "Concat", writer.reshape(count, [1]), writer.sizes(writer.types[name].shape[1:]), axis=0
-            )
+            sizes = writer.reshape(count, [1]), writer.sizes(writer.types[name].shape[1:])
+            shape = writer.node("Concat", *sizes, axis=0)
             writer.rename([name], [writer.node("Reshape", name, shape, allowzero=1)])
 
 

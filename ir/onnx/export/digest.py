@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
-from ir.onnx.reading import all_nodes
+from ir.onnx.reading import all_nodes, bodies_of
 from ir.tensors import Array
 
 
@@ -36,7 +36,7 @@ def _without_annotations(graph: onnx.GraphProto) -> onnx.GraphProto:
     """A copy of the inputs, outputs and nodes, less documentation and the types that inference adds to subgraphs."""
     bare = onnx.GraphProto(input=graph.input, output=graph.output, node=graph.node)
     documented = [*bare.input, *bare.output, *all_nodes(bare.node)]
-    for body in _subgraphs(bare):
+    for body in bodies_of(all_nodes(bare.node)):
         body.ClearField("value_info")
         for tensor in (*body.input, *body.output):
             tensor.ClearField("type")
@@ -45,8 +45,3 @@ def _without_annotations(graph: onnx.GraphProto) -> onnx.GraphProto:
         message.ClearField("doc_string")
         message.ClearField("metadata_props")
     return bare
-
-
-def _subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    for node in all_nodes(graph.node):
-        yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))

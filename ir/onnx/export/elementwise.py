@@ -63,7 +63,7 @@ def elementwise(writer: Writer, op: Map, *inputs: str) -> str:
         return apply(writer, "Fmod", *inputs)
     if dtype.kind == "f" or (dtype == BOOL and op.function in BITWISE):
         return apply(writer, op.function, *inputs)
-    condition, operands = inputs[: op.function == "Where"], inputs[op.function == "Where" :]
+    condition, operands = (inputs[:1], inputs[1:]) if op.function == "Where" else ((), inputs)
     wide = dtype if dtype == np.uint64 and op.function not in ("Where", "Neg") else widened(dtype)
     result = _on_integers(writer, op.function, wide, *condition, *(as_type(writer, x, dtype, wide) for x in operands))
     return result if op.function in COMPARISONS else as_type(writer, result, wide, dtype)

@@ -13,7 +13,7 @@ from ir.tensors import DOUBLE, FLOAT
 
 @importer("Erf", "HardSwish", "Mish", "Sigmoid", "Softplus", "Tanh")
 def plain(site: Site, x: Value) -> Value:
-    return doubles.function_of(x, site.operator) if x.dtype == DOUBLE else x.map(site.operator)
+    return doubles.function_of(x, site.operator)
 
 
 @importer("Relu")

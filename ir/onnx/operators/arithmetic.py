@@ -21,9 +21,7 @@ _RENAMED = {"Expm1": "ExpMinusOne", "Log1p": "LogOnePlus"}
 
 @importer(*_UNARY, "BitwiseNot", "Expm1", "Log1p")
 def unary(site: Site, x: Value) -> Value:
-    if x.dtype == DOUBLE:
-        return doubles.function_of(x, site.operator)
-    return x.map(_RENAMED.get(site.operator, site.operator.removeprefix("Bitwise")))
+    return doubles.function_of(x, _RENAMED.get(site.operator, site.operator.removeprefix("Bitwise")))
 
 
 @importer(*_BINARY, "BitwiseAnd", "BitwiseOr", "BitwiseXor")

@@ -27,6 +27,11 @@ def for_each_head(x: Value, queries: Value) -> Value:
     return x.unsqueeze(3).expand(queries.shape[2] // x.shape[2], x.shape[3]).merge_axes(2, 4)
 
 
+def usual_scale(site: Site, queries: Value) -> float:
+    """Of the scores: 1 / sqrt(depth)."""
+    return site.static(queries.shape[3], "the depth of a head") ** -0.5
+
+
 def _fused(
     site: Site,
     q: Value,
@@ -57,7 +62,7 @@ def _fused(
     if is_causal:
         horizon = site.iota(queries.shape[1]).unsqueeze(1) + (past_keys.shape[2] if past_keys else 0)
         bias = where(site.iota(keys.shape[1]) <= horizon, bias or site.value(0.0), -math.inf).with_rank(4)
-    op = ops.Attention(site.static(queries.shape[3], "the depth of a head") ** -0.5 if scale is None else scale)
+    op = ops.Attention(usual_scale(site, queries) if scale is None else scale)
     result = queries.apply(op, for_each_head(keys, queries), for_each_head(values, queries), *[bias] if bias else [])
     if mask and bias:  # a query that may see no key gives zeros
         result = where(bias.reduce("max", 3).move_axis(1, 2).equals(-math.inf), 0, result)

@@ -45,6 +45,7 @@ def arange(site: Site, start: Value, limit: Value, delta: Value, *, stash_type: 
     step = None if delta.constant is None else delta.constant.item()
     require(step != 0, "the step is 0")
     if step is None or start.dtype.kind == "f":  # ONNX Runtime counts in float64
+        # ceil((limit - start) / delta) = -floor((start - limit) / delta)
         [count] = site.dims(-((start.cast(DOUBLE) - limit.cast(DOUBLE)) / delta.cast(DOUBLE)).map("Floor"), "the count")
     else:
         length = _distance(start, limit) if step > 0 else _distance(limit, start)

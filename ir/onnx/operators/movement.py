@@ -51,7 +51,7 @@ def _computed_shape(site: Site, x: Value, shape: Value, allowzero: int) -> list[
         return [-1 if each is None else each for each in known]
     if not allowzero:
         counts = [where(n.equals(0), size, n) for n, size in zip(counts, x.shape)] + counts[x.rank :]
-    rest = site.value(x.size, INDEX) / -reduce(Value.__mul__, counts)
+    rest = site.value(x.size, INDEX) / -reduce(Value.__mul__, counts)  # a -1 among them makes their product negative
     resolved = [where(each.equals(-1), rest, each) for each in counts]
     if not may_be_empty:
         resolved = [each.minimum(x.size) for each in resolved]  # which proves a bound
@@ -69,12 +69,12 @@ def squeeze(site: Site, x: Value, axes: Integers | None = None) -> Value:
     """With no axes, a symbolic one stays even when it is 1: see [Sizes](#sizes)."""
     chosen = [x.axis(each) for each in site.integers(axes or [])]
     if not chosen:
-        x, chosen = _ones(site, x)
+        x, chosen = _axes_to_squeeze(site, x)
     return x.reshape(*(dim for axis, dim in enumerate(x.shape) if axis not in chosen))
 
 
-def _ones(site: Site, x: Value) -> tuple[Value, list[int]]:
-    """The axes to squeeze. A graph has one rank, so where the rank would matter, x checks that it is the samples'."""
+def _axes_to_squeeze(site: Site, x: Value) -> tuple[Value, list[int]]:
+    """A graph has one rank, so where the rank would matter, the x that this returns checks that it is the samples'."""
     chosen: list[int] = []
     for axis, size in enumerate(x.shape):
         may_be_one = isinstance(size, Expr) and lowest(size) <= 1

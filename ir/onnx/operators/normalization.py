@@ -45,7 +45,7 @@ def group_norm(
     site: Site, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     groups = _normalized(x.split_axis(1, num_groups, x.shape[1] // num_groups), 2, ops.Normalize(epsilon))
-    if scale.size == num_groups != x.shape[1]:  # before opset 21, one for each group
+    if scale.size == num_groups and num_groups != x.shape[1]:  # before opset 21, one for each group
         return _affine(groups, scale, bias).reshape(*x.shape)
     return _affine(groups.reshape(*x.shape), scale, bias)
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 
 from ir.dims import Dim, highest, product
 from ir.onnx.layers import matmul
@@ -107,7 +106,7 @@ def linear_binary(site: Site, *inputs: Any) -> Value:
 
 @importer(*(f"QLinear{each}" for each in _UNARY), domain=MICROSOFT)
 def linear_unary(site: Site, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any) -> Value:
-    x, plain = _Operand(*inputs[:3]), replace(site, node=gs.Node(site.operator.removeprefix("QLinear"), site.node.name))
+    x, plain = _Operand(*inputs[:3]), site.as_operator(site.operator.removeprefix("QLinear"))
     function: Any = find_importer("", plain.operator, opset)
     if plain.operator == "Softmax":
         attributes.setdefault("axis", -1)  # at every opset

@@ -7,7 +7,7 @@ import numpy as np
 
 from ir import ops
 from ir.dims import product
-from ir.onnx import doubles
+from ir.onnx.doubles import function_of
 from ir.onnx.registry import importer
 from ir.onnx.site import Site
 from ir.onnx.values import Value, stack, where
@@ -34,19 +34,17 @@ def _real(x: Value) -> Value:
     return x if x.dtype == FLOAT else x.cast(DOUBLE)
 
 
-def _function(name: str, x: Value) -> Value:
-    return x.map(name) if x.dtype == FLOAT else doubles.function_of(x, name)
-
-
 def _norm(x: Value, axes: Sequence[int]) -> Value:
     real = _real(x)
     return reduced(real * real, "sum", axes).map("Sqrt")
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    peak = reduced(x := _real(x), "max", axes)
+    """log(sum(e^x)) = log(sum(e^(x - peak))) + peak, which cannot overflow."""
+    x = _real(x)
+    peak = reduced(x, "max", axes)
     shift = where(abs(peak) < math.inf, peak, 0)
-    return _function("Log", reduced(_function("Exp", x - shift), "sum", axes)) + shift
+    return function_of(reduced(function_of(x - shift, "Exp"), "sum", axes), "Log") + shift
 
 
 _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
@@ -58,7 +56,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Sequence[int]], Value]] = {
     "ReduceL1": lambda x, axes: reduced(abs(x), "sum", axes),
     "ReduceL2": _norm,
     "ReduceSumSquare": lambda x, axes: reduced(x * x, "sum", axes),
-    "ReduceLogSum": lambda x, axes: _function("Log", reduced(_real(x), "sum", axes)),
+    "ReduceLogSum": lambda x, axes: function_of(reduced(_real(x), "sum", axes), "Log"),
     "ReduceLogSumExp": _log_sum_exp,
 }
 

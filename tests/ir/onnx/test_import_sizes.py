@@ -146,6 +146,13 @@ def test_a_constant_must_fit(constants, message):
         import_model(counting(RANGE), usage=Usage(constants=constants))
 
 
+@pytest.mark.parametrize("value", [None, "0.25", [1, [2]], 10**30])
+def test_a_float_constant_must_be_numbers(value):
+    model = parse("(float[2] x, float[1] ratio) => (float y) { y = Mul(x, ratio) }")
+    with pytest.raises(UserError, match="no array of numbers"):
+        import_model(model, usage=Usage(constants={"ratio": value}))
+
+
 @pytest.mark.parametrize("kind", [1, 11])
 @pytest.mark.parametrize(
     "steps",

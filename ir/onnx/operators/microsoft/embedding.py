@@ -43,6 +43,6 @@ def quantized_embed_layer_norm(
     site: Site, ids: Value, segment_ids: Value | None, *inputs: Any, epsilon: float = 1e-12
 ) -> tuple[Value, Value]:
     codes, mask, scales, zeros = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
-    tables: Any = [each and dequantize_linear(site, each, *grid) for each, *grid in zip(codes, scales, zeros)]
+    tables: Any = [dequantize_linear(site, *table) if table[0] else None for table in zip(codes, scales, zeros)]
     words, places, segments, scale, shift = tables
     return embed_layer_norm(site, ids, segment_ids, words, places, segments, scale, shift, mask, epsilon=epsilon)[:2]

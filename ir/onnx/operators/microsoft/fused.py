@@ -1,10 +1,7 @@
 """Layers that ONNX Runtime's optimiser has fused with their neighbours, or has given another layout."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
-
-import onnx_graphsurgeon as gs
 
 from ir.onnx.layers import matmul
 from ir.onnx.operators.activations import swish
@@ -24,16 +21,11 @@ _CONV_ACTIVATIONS = {  # what `activation_params` holds for each
 }
 
 
-def as_operator(site: Site, operator: str) -> Site:
-    """The site as the importer of a standard operator must see it."""
-    return replace(site, node=gs.Node(operator, site.node.name))
-
-
 def _plain(site: Site, operator: str, *inputs: Any, **attributes: Any) -> Any:
     """Import a standard operator in the node's name."""
     if (function := find_importer("", operator, _PLAIN_OPSET)) is None:
         raise site.error(f"it is not supported with {operator}", "Use the model as it was before it was optimised.")
-    return function(as_operator(site, operator), *inputs, **attributes)
+    return function(site.as_operator(operator), *inputs, **attributes)
 
 
 @importer("FusedConv", domain=MICROSOFT)

@@ -3,6 +3,7 @@
 from ir import ops
 from ir.dims import Dim, highest
 from ir.onnx.layers import matmul
+from ir.onnx.operators.attention import usual_scale
 from ir.onnx.operators.microsoft.heads import HIDDEN, appended, attend, refuse_options, split_heads, swap_layout
 from ir.onnx.operators.microsoft.rotary import rotated
 from ir.onnx.registry import MICROSOFT, importer
@@ -73,7 +74,8 @@ def group_query_attention(
         queries, keys = (
             rotated(site, x, positions or places, cosines, sines, rotary_interleaved) for x in (queries, keys)
         )
-    keys, values = (_extended(site, *each, starts, total) for each in ((past_keys, keys), (past_values, values)))
+    keys = _extended(site, past_keys, keys, starts, total)
+    values = _extended(site, past_values, values, starts, total)
 
     key_places, query_places = site.iota(keys.shape[2]), places.reshape(batch, 1, tokens, 1)
     is_visible = key_places < lengths.reshape(batch, 1, 1, 1)
@@ -140,7 +142,7 @@ def _attend_in_steps(
     groups, count = keys.shape[1:3]
     grouped = swap_layout(queries).reshape(batch, groups, heads // groups * tokens, depth)
     scores = matmul(grouped, keys.move_axis(3, 2)).reshape(batch, heads, tokens, count)
-    scores = scores * (scale or site.static(depth, "the depth of a head") ** -0.5)
+    scores = scores * (scale or usual_scale(site, queries))
     if softcap:
         scores = (scores / softcap).map("Tanh") * softcap
     scores = scores + mask

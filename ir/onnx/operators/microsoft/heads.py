@@ -4,7 +4,7 @@ import numpy as np
 
 from ir import ops
 from ir.dims import Dim
-from ir.onnx.operators.attention import for_each_head
+from ir.onnx.operators.attention import for_each_head, usual_scale
 from ir.onnx.site import Site
 from ir.onnx.values import Value, concat, where
 
@@ -35,7 +35,7 @@ def causal_mask(site: Site, queries: Dim, keys: Dim, past: Dim, mask: Value | No
 def attend(site: Site, queries: Value, keys: Value, values: Value, mask: Value | None, scale: float) -> Value:
     """[batch, tokens, heads * depth]. Keys and values are caches, whose heads may each serve a group of queries."""
     keys, values = (for_each_head(swap_layout(cache), queries) for cache in (keys, values))
-    op = ops.Attention(scale or site.static(queries.shape[3], "the depth of a head") ** -0.5)
+    op = ops.Attention(scale or usual_scale(site, queries))
     masks = [mask.with_rank(4)] if mask else []
     return queries.apply(op, keys, values, *masks).merge_axes(2, 4)
 

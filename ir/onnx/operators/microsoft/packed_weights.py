@@ -6,7 +6,6 @@ import numpy as np
 
 from ir.dims import ceil_div
 from ir.onnx.layers import matmul
-from ir.onnx.operators.microsoft.fused import as_operator
 from ir.onnx.operators.microsoft.heads import refuse_options
 from ir.onnx.operators.quantizing import dequantize_linear, dynamic_quantize
 from ir.onnx.operators.recurrent import recurrent
@@ -37,13 +36,13 @@ def matmul_n_bits(
     refuse_options(site, weight_prepacked=weight_prepacked)
     blocks = site.constant(group_indices, "g_idx")[:K] if group_indices else np.arange(K) // block_size
     codes = _unpacked(site, site.constant(packed, "the weights").reshape(N, -1), bits)[:, :K]
-    gains = site.constant(scales, "the scales").reshape(N, ceil_div(K, block_size))
+    block_scales = site.constant(scales, "the scales").reshape(N, ceil_div(K, block_size))
     if zeros is None:
-        centres = np.full(gains.shape, 2 ** (bits - 1))
+        zero_points = np.full(block_scales.shape, 2 ** (bits - 1))
     else:
-        centres = site.constant(zeros, "the zero points").reshape(N, -1)
-        centres = _unpacked(site, centres, bits) if centres.dtype == CODE else centres
-    return matmul(x, site.value(_dequantized(codes, gains, centres, blocks, axis=1).T), bias)
+        zero_points = site.constant(zeros, "the zero points").reshape(N, -1)
+        zero_points = _unpacked(site, zero_points, bits) if zero_points.dtype == CODE else zero_points
+    return matmul(x, site.value(_dequantized(codes, block_scales, zero_points, blocks, axis=1).T), bias)
 
 
 @importer("GatherBlockQuantized", domain=MICROSOFT)
@@ -60,14 +59,14 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     """Of 2, 4 or 8 bits. With samples, the weights are calibrated like float ones."""
-    codes, gains = site.constant(table, "the table"), site.constant(scales, "the scales")
-    centres = site.constant(zeros, "the zero points") if zeros else np.zeros(gains.shape)
+    codes, block_scales = site.constant(table, "the table"), site.constant(scales, "the scales")
+    zero_points = site.constant(zeros, "the zero points") if zeros else np.zeros(block_scales.shape)
     if table.dtype == CODE:  # several to a byte; other types hold one number each
         codes = _unpacked(site, codes, bits)
-        centres = _unpacked(site, centres, bits) if zeros else centres + 2 ** (bits - 1)
+        zero_points = _unpacked(site, zero_points, bits) if zeros else zero_points + 2 ** (bits - 1)
     axis = table.axis(quantize_axis)
     blocks = np.arange(codes.shape[axis]) // (block_size or codes.shape[axis])
-    values = site.value(_dequantized(codes, gains, centres, blocks, axis))
+    values = site.value(_dequantized(codes, block_scales, zero_points, blocks, axis))
 
     # An index outside the table gives zeros.
     indices, size = indices.cast(INDEX), values.shape[gather_axis]
@@ -89,7 +88,7 @@ def dynamic_lstm(site: Site, x: Value, weights: Value, recurrence: Value, *input
 
     rounded = dequantize_linear(site, *dynamic_quantize(site, x))
     weights, recurrence = real(weights, *inputs[5:7]), real(recurrence, *inputs[7:9])
-    return recurrent(as_operator(site, "LSTM"), rounded, weights, recurrence, *inputs[:5], **attributes)
+    return recurrent(site.as_operator("LSTM"), rounded, weights, recurrence, *inputs[:5], **attributes)
 
 
 def _unpacked(site: Site, packed: Array, bits: int) -> Array:
@@ -100,6 +99,6 @@ def _unpacked(site: Site, packed: Array, bits: int) -> Array:
     return ((packed[..., None] >> shifts) & (2**bits - 1)).reshape(*packed.shape[:-1], -1)
 
 
-def _dequantized(codes: Array, gains: Array, centres: Array, blocks: Array, axis: int) -> Array:
-    """`blocks` says, for each place along the axis, which gain and centre it has."""
-    return (codes.astype(FLOAT) - centres.astype(FLOAT).take(blocks, axis)) * gains.take(blocks, axis)
+def _dequantized(codes: Array, block_scales: Array, zero_points: Array, blocks: Array, axis: int) -> Array:
+    """(code - zero point) * scale. `blocks` says, for each place along the axis, which of those it has."""
+    return (codes.astype(FLOAT) - zero_points.astype(FLOAT).take(blocks, axis)) * block_scales.take(blocks, axis)
