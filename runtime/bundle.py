@@ -71,7 +71,7 @@ def _read_library(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise LoadError(f"cannot read {path}: {error.strerror}; copy the whole bundle again") from error
+        raise _unreadable(path, error) from error
 
 
 def _open_library(manifest: Manifest) -> SimpleNamespace:
@@ -94,4 +94,8 @@ def _read_weights(folder: str, room: int) -> tuple[Any, int]:
             memory = allocate(room + os.fstat(file.fileno()).st_size)
             return binding.ffi.from_buffer(memory), file.readinto(memory[room:])
     except OSError as error:
-        raise LoadError(f"cannot read {path}: {error.strerror}; copy the whole bundle again") from error
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: str, error: OSError) -> LoadError:
+    return LoadError(f"cannot read {path}: {error.strerror}; copy the whole bundle again")

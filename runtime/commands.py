@@ -92,7 +92,8 @@ def _total(layer: str, kernel: str, steps: Sequence[StepTime]) -> StepTime:
 
 def _conditions(model: Model, inputs: Mapping[str, Array]) -> str:
     shapes = (f"{name} {list(array.shape)}" for name, array in inputs.items())
-    return ", ".join([model.target, f"{model.threads} thread{'s' * (model.threads > 1)}", *shapes])
+    threads = "1 thread" if model.threads == 1 else f"{model.threads} threads"
+    return ", ".join([model.target, threads, *shapes])
 
 
 def _read_inputs(model: Model, arguments: Sequence[str]) -> dict[str, Array]:

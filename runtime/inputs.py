@@ -13,14 +13,19 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 SEED = "octavo.seed"  # the input that the compiler adds to a model with random operators
 
 
+def check_seed(seed: object) -> None:
+    if seed is not None and not isinstance(seed, int | np.integer):
+        if isinstance(seed, Mapping):
+            raise InputError("the second argument is the seed, not a dict; give arrays for the outputs as out=...")
+        raise InputError(f"the seed must be a whole number or None, not {seed!r}")
+
+
 def with_seed(inputs: Mapping[str, Any], seed: int | None) -> Mapping[str, Any]:
     """The inputs of a random model. With no seed, among them or beside them, the system gives a new one."""
     if not isinstance(inputs, Mapping) or (seed is None and SEED in inputs):
         return inputs
     if seed is None:
         seed = int.from_bytes(os.urandom(8))
-    if not isinstance(seed, int | np.integer):
-        raise InputError(f"the seed must be a whole number or None, not {seed!r}")
     return {**inputs, SEED: np.array(int(seed) % 2**64, np.uint64).view(np.int64)}
 
 
@@ -34,9 +39,7 @@ def checked_arrays(manifest: Manifest, inputs: Mapping[str, Any]) -> list[Array]
             raise InputError(f"input {name!r} was fixed at {fixed} by 'constants' in the config; leave it out")
     inputs = {name: value for name, value in inputs.items() if name not in manifest.constants}
     if inputs.keys() != set(names):
-        missing = [f"{name!r} is missing" for name in names if name not in inputs]
-        unknown = [f"{name!r} is not an input" for name in inputs if name not in names]
-        raise InputError(f"{', '.join(missing + unknown)}; the model takes {names}")
+        raise _names_error(manifest, names, list(inputs))
     return [_checked_array(tensor, inputs[tensor.name]) for tensor in manifest.inputs]
 
 
@@ -59,11 +62,26 @@ def given_sizes(manifest: Manifest, arrays: Sequence[Array]) -> list[int]:
 
 def shape_error(tensor: Tensor, array: Array, detail: str = "") -> InputError:
     expected = f"[{', '.join(map(str, tensor.shape))}]{detail}"
-    cure = "; for other sizes, set 'shapes' in the config and compile again" * (array.ndim == len(tensor.shape))
-    return InputError(f"input {tensor.name!r} has the shape {list(array.shape)}, but must be {expected}{cure}")
+    message = f"input {tensor.name!r} has the shape {list(array.shape)}, but must be {expected}"
+    if array.ndim == len(tensor.shape):
+        message += "; for other sizes, set 'shapes' in the config and compile again"
+    return InputError(message)
+
+
+def _names_error(manifest: Manifest, wanted: Sequence[str], given: Sequence[str]) -> InputError:
+    missing = [name for name in wanted if name not in given]
+    unknown = [name for name in given if name not in wanted]
+    causes = [f"{name!r} is missing" for name in missing] + [f"{name!r} is not an input" for name in unknown]
+    message = f"{', '.join(causes)}; the model takes {wanted}"
+    if any(name in manifest.state for name in missing):
+        message += "; model.stream() supplies the state for you"
+    elif any(name in manifest.state for name in unknown):
+        message += "; a stream carries the state itself, and model.run takes yours"
+    return InputError(message)
 
 
 def _is_same(value: Any, fixed: Any) -> bool:
+    """The manifest has the config's numbers, so a float is compared at the caller's precision."""
     array = np.asarray(value)
     wanted = np.asarray(fixed, array.dtype if array.dtype.kind == "f" else None)
     return np.array_equal(array.ravel(), wanted.ravel())

@@ -15,7 +15,7 @@ from runtime.binding import ffi
 from runtime.bundle import read_bundle
 from runtime.call import Call, StepTime
 from runtime.errors import InputError, LoadError
-from runtime.inputs import SEED, Array, with_seed
+from runtime.inputs import SEED, Array, check_seed, with_seed
 from runtime.system import allocate, usable_cores
 
 MOST_THREADS = 4096
@@ -42,10 +42,10 @@ class Model:
         self.origin: dict[str, Any] = json.loads(self.metadata.pop(ORIGIN_KEY, "{}"))
         self.state, self.threads = dict(manifest.state), threads
         self._pool: Any = None
-        self._idle: list[Call] = []
+        self._idle: list[Call] = []  # a run takes one, or makes one, and then puts it back
         self._idle_for_streams: list[Call] = []
         self._handle = ffi.new(binding.MODEL)
-        prepared = self._memory + 0
+        prepared = self._memory + 0  # cffi's way from a buffer to a pointer
         weights = prepared + manifest.prepared_bytes
         if error := self._library.prepare(self._handle, weights, length, prepared, self._started_pool()):
             raise LoadError(f"cannot load {folder}: {binding.message(error)}")
@@ -66,21 +66,19 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 20) -> list[StepTime]:
         """Each step, in order, with its median time over some runs."""
-        if self.is_random:
-            inputs = with_seed(inputs, None)
-        call = self._new_call(serves_streams=False)
+        inputs, call = self._seeded(inputs, None), self._new_call(serves_streams=False)
         call.run(inputs, None)  # the first run of a workspace pays for its pages
         return call.profile(inputs, runs)
 
     def run_and_measure(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]:
         """The outputs, and the last value that the run gave each of its `sizes`. Slower than `run`."""
         call = self._new_call(serves_streams=False)
-        outputs = call.run(with_seed(inputs, None) if self.is_random else inputs, None)
+        outputs = call.run(self._seeded(inputs, None), None)
         return outputs, {size.name: value for size, value in zip(self.sizes, call.sizes)}
 
     def _run(self, idle: list[Call], inputs: Any, seed: int | None, out: Any, stream: Any = None) -> dict[str, Array]:
-        if self.is_random:
-            inputs = with_seed(inputs, seed)
+        if self.is_random or seed is not None:  # a tiny model's run would feel even the call
+            inputs = self._seeded(inputs, seed)
         try:
             call = idle.pop()
         except IndexError:
@@ -89,6 +87,10 @@ class Model:
             return call.run(inputs, out, stream)
         finally:
             idle.append(call)
+
+    def _seeded(self, inputs: Mapping[str, Any], seed: int | None) -> Mapping[str, Any]:
+        check_seed(seed)
+        return with_seed(inputs, seed) if self.is_random else inputs
 
     def _new_call(self, serves_streams: bool) -> Call:
         return Call(self._manifest, self._library, self._handle, self._started_pool(), self.threads, serves_streams)
@@ -124,8 +126,7 @@ class Stream:
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """Make one run, and give the time of each step in place of its outputs."""
-        if self._model.is_random:
-            inputs = with_seed(inputs, None)
+        inputs = self._model._seeded(inputs, None)
         with self._lock:
             return self._model._new_call(serves_streams=True).profile(inputs, 1, self._memory)
 

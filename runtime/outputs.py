@@ -2,7 +2,8 @@
 
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,25 @@ class Recycler:
     """Makes the large arrays of one output. A block is used again once no array views it."""
 
     def __init__(self) -> None:
-        self._blocks: list[tuple[Array, Callable[[], Any]]] = []  # the oldest first, each with a weak reference
+        # The oldest first, each with a weak reference to the array that was made of it.
+        self._blocks: deque[tuple[Array, weakref.ref[Array]]] = deque(maxlen=MOST_BLOCKS)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         count = math.prod(shape)
-        if (size := count * dtype.itemsize) < LARGE_BYTES:
+        if count * dtype.itemsize < LARGE_BYTES:
             return np.empty(shape, dtype)
-        fitting = (
-            i for i, (block, user) in enumerate(self._blocks) if user() is None and size <= len(block) < 4 * size
-        )
-        if (index := next(fitting, None)) is not None:
-            block = self._blocks.pop(index)[0]
-        else:
-            block = np.empty(size + size // 8, np.uint8)  # with room for an output that grows from run to run
+        block = self._take_block(count * dtype.itemsize)
         # Every view of the result refers to this array, since what lies behind it is no array.
         owner = np.frombuffer(block.data, dtype, count)
-        self._blocks = [*self._blocks[1 - MOST_BLOCKS :], (block, weakref.ref(owner))]
+        self._blocks.append((block, weakref.ref(owner)))
         return owner.reshape(shape)
+
+    def _take_block(self, size: int) -> Array:
+        for index, (block, owner) in enumerate(self._blocks):
+            if owner() is None and size <= len(block) < 4 * size:
+                del self._blocks[index]
+                return block
+        return np.empty(size + size // 8, np.uint8)  # with room for an output that grows from run to run
 
 
 def check_targets(
@@ -58,6 +61,17 @@ def check_targets(
         if any(np.may_share_memory(array, other) for other in others):
             raise InputError(f"out[{name!r}] overlaps an input or another output; give it memory of its own")
         others.append(array)
+
+
+def check_room_for_most(out: Mapping[str, Array], outputs: Sequence[Tensor]) -> None:
+    """For a stream, whose state has moved on by the time that a result turns out not to fit."""
+    for tensor in outputs:
+        if tensor.counted and tensor.name in out and out[tensor.name].nbytes < tensor.max_bytes:
+            most = tensor.max_bytes // tensor.dtype.itemsize
+            raise InputError(
+                f"out[{tensor.name!r}] has {out[tensor.name].size} elements, but a stream needs room for the most "
+                f"that a run can give, which is {most}"
+            )
 
 
 def start_of(array: Array, name: str, shape: tuple[int, ...]) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.errors import InputError
+from runtime.errors import InputError, LoadError
 from runtime.inputs import Array
 from runtime.manifest import Tensor
 from runtime.model import load
@@ -47,6 +47,8 @@ class InferenceSession:
         provider_options: Any = None,
         **other_options: Any,
     ) -> None:
+        if isinstance(path_or_bytes, bytes) or os.path.isfile(path_or_bytes):
+            raise LoadError("this session opens a bundle, not an ONNX model; compile it, and give the bundle's folder")
         threads = getattr(sess_options, "intra_op_num_threads", 0)
         self.model = load(path_or_bytes, threads if threads > 0 else None)
         self._dtypes = {tensor.name: tensor.dtype for tensor in self.model.inputs}
@@ -101,6 +103,7 @@ def as_arrays(feed: Mapping[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> d
 
 def _node_arg(tensor: Tensor, declared: Mapping[str, Any]) -> NodeArg:
     """The bundle's own shape serves if the model gave none, or if `image.embed` has replaced the input."""
-    kind, facts = onnx_type(tensor.dtype), declared.get(tensor.name)
-    is_as_declared = facts and facts["type"] == kind and len(facts["shape"] or ()) == len(tensor.shape)
-    return NodeArg(tensor.name, kind, list((facts["shape"] or ()) if facts and is_as_declared else tensor.shape))
+    kind, facts = onnx_type(tensor.dtype), declared.get(tensor.name, {})
+    shape = facts.get("shape") or ()
+    is_as_declared = facts.get("type") == kind and len(shape) == len(tensor.shape)
+    return NodeArg(tensor.name, kind, list(shape if is_as_declared else tensor.shape))

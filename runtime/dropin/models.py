@@ -11,7 +11,7 @@ from pathlib import Path
 MODEL, CONFIG, SAMPLES, SIZES, BUNDLE = "model/model.onnx", "config.yaml", "samples", "sizes", "bundle"
 
 _KEY_DIGITS = 16
-# The protobuf encoding of the entry that names a tensor's external file, up to the name's length.
+# The protobuf encoding of the entry that names a tensor's external file, up to the name's length, which is a varint.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 
 

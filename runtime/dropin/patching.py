@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableSet
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,7 +18,7 @@ def intercepting(start: Callable[..., None]) -> Iterator[None]:
 
     The class is changed, not its name, so this also reaches subclasses and modules that have imported it already.
     """
-    session_class = _session_class()
+    session_class = _onnxruntime().InferenceSession
     original = session_class.__init__
 
     @functools.wraps(original)
@@ -30,6 +30,26 @@ def intercepting(start: Callable[..., None]) -> Iterator[None]:
         yield
     finally:
         session_class.__init__ = original
+
+
+@contextmanager
+def noting_callers(class_name: str, method: str, callers: MutableSet[Any]) -> Iterator[None]:
+    """Add each object to `callers` on which the program calls this method of one of ONNX Runtime's classes."""
+    owner = getattr(_onnxruntime(), class_name)
+    original = vars(owner).get(method)
+    if original is None:  # in an older release
+        yield
+        return
+
+    def noting(self: Any, *arguments: Any, **options: Any) -> Any:
+        callers.add(self)
+        return original(self, *arguments, **options)
+
+    setattr(owner, method, noting)
+    try:
+        yield
+    finally:
+        setattr(owner, method, original)
 
 
 def mix_in(session: Any, methods: type) -> None:
@@ -47,13 +67,13 @@ def notice(topic: str, message: str) -> None:
 
 @functools.cache
 def _mixed(own: type, methods: type) -> type:
-    base = _session_class()
+    base = _onnxruntime().InferenceSession
     middle = type(base.__name__, (methods, base), {})
     return middle if own is base else type(own.__name__, (own, middle), {})
 
 
-def _session_class() -> Any:
+def _onnxruntime() -> Any:
     try:
-        return importlib.import_module("onnxruntime").InferenceSession
+        return importlib.import_module("onnxruntime")
     except ModuleNotFoundError as error:
         raise Error("onnxruntime is not installed; install it, or use runtime.InferenceSession") from error

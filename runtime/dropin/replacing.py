@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from runtime.dropin.models import BUNDLE, CONFIG, MODEL, ModelSource
-from runtime.dropin.patching import intercepting, mix_in, notice
+from runtime.dropin.patching import intercepting, mix_in, notice, noting_callers
 from runtime.errors import Error, LoadError
 from runtime.session import InferenceSession
+
+# Options can replace weights, which a bundle would not see. They cannot be asked whether they do, so it is noted.
+_options_with_weights: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @contextmanager
@@ -19,7 +23,13 @@ def replacing_onnxruntime(folder: str | os.PathLike[str]) -> Iterator[None]:
     """Each onnxruntime.InferenceSession that is made meanwhile runs on its bundle in a folder of `octavo record`."""
     if not os.path.isdir(folder):
         raise LoadError(f"there is no folder {os.fspath(folder)}; give the one that `octavo record` wrote")
-    with intercepting(partial(_start, Path(folder).absolute())):
+    with (
+        intercepting(partial(_start, Path(folder).absolute())),
+        noting_callers("SessionOptions", "add_initializer", _options_with_weights),
+        noting_callers("SessionOptions", "add_external_initializers", _options_with_weights),
+        noting_callers("SessionOptions", "add_external_initializers_from_files_in_memory", _options_with_weights),
+        noting_callers("RunOptions", "add_active_adapter", _options_with_weights),
+    ):
         yield
 
 
@@ -52,6 +62,8 @@ def _start(
 def _open_bundle(folder: Path, options: Any) -> InferenceSession:
     if options is not None and (options.optimized_model_filepath or options.enable_profiling):
         raise Error("the program asks for its profile or its optimised model")
+    if options in _options_with_weights:
+        raise Error("the session's options replace some of its weights")
     if not (folder / BUNDLE).is_dir():
         is_recorded = (folder / CONFIG).is_file()
         raise Error(f"it has no bundle; build {folder / CONFIG}" if is_recorded else "it was not recorded")
@@ -87,10 +99,13 @@ class _BundleMethods:
     _octavo: _Replacement
 
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
-        try:
-            return self._octavo.bundle.run(output_names, input_feed)
-        except Error as error:
-            reason = f"{error} (the config is {self._octavo.folder / CONFIG})"
+        if run_options is not None and run_options in _options_with_weights:
+            reason = "the program activates a LoRA adapter"
+        else:
+            try:
+                return self._octavo.bundle.run(output_names, input_feed)
+            except Error as error:
+                reason = f"{error} (the config is {self._octavo.folder / CONFIG})"
         self._octavo.start_onnxruntime()
         outputs = super().run(output_names, input_feed, run_options)  # type: ignore[misc]
         self._octavo.explain(reason)  # only now, since a call that is simply wrong has raised ONNX Runtime's error

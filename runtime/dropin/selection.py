@@ -28,6 +28,8 @@ _FILE_NAME = re.compile(r"([0-9a-f]{16})-([0-9a-f]{8})\.npz")
 
 
 class Call(NamedTuple):
+    """One call of a session's `run`, by the hashes of its inputs and of its kind."""
+
     digest: str
     kind: str
 
@@ -49,7 +51,8 @@ class Selection:
         if call in self._kept or call in _surplus(self._kept | {call: size}):
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        save_arrays(sample, draft := self.folder / f".{os.getpid()}")
+        draft = self.folder / f".{os.getpid()}"
+        save_arrays(sample, draft)
         draft.replace(self.folder / call.file_name)
         self._kept = self._listed()  # another process may have added some too
         for each in _surplus(self._kept):

@@ -46,6 +46,11 @@ def test_arrays_that_do_not_fit_are_refused(model, out, message):
         model.run({"x": X}, out=out)
 
 
+def test_arrays_in_the_place_of_the_seed_are_refused(model):
+    with pytest.raises(runtime.InputError, match="as out="):
+        model.run({"x": X}, {"y": np.empty_like(X)})
+
+
 def test_the_memory_of_a_result_is_used_again_only_when_nothing_views_it(model):
     addresses = set()
     for _ in range(10):

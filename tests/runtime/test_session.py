@@ -128,6 +128,34 @@ def test_what_a_bundle_cannot_do_goes_to_onnx_runtime_with_one_notice(recording,
     assert "1..4" in notice and "config.yaml" in notice
 
 
+def test_weights_from_the_options_run_on_onnx_runtime(recording, tmp_path, capsys, monkeypatch):
+    root, file, _ = recording
+    weights = onnxruntime.OrtValue.ortvalue_from_numpy(np.full(3, 200, np.float32))
+    with runtime.replacing_onnxruntime(root):
+        options = onnxruntime.SessionOptions()
+        options.add_initializer("w", weights)
+        np.testing.assert_array_equal(ImportedEarlier(file, options).run(["y"], FEED)[0], FEED["x"] + 200)
+    onnxruntime.SessionOptions().add_initializer("w", weights)  # the method is its own again
+
+    stored, adapter = onnxruntime.AdapterFormat(), onnxruntime.LoraAdapter()
+    stored.export_adapter(str(tmp_path / "adapter"))
+    adapter.Load(str(tmp_path / "adapter"))
+    monkeypatch.setattr("runtime.dropin.patching._noticed", set())
+    with runtime.replacing_onnxruntime(root):
+        session, run_options = ImportedEarlier(file), onnxruntime.RunOptions()
+        assert session.run(["y"], FEED, run_options)[0].max() < 50
+        run_options.add_active_adapter(adapter)
+        np.testing.assert_array_equal(session.run(["y"], FEED, run_options)[0], FEED["x"] + 100)
+    assert "LoRA" in capsys.readouterr().err
+
+
+def test_a_session_says_that_it_needs_a_bundle(recording):
+    _, file, _ = recording
+    for model in (file, file.read_bytes()):
+        with pytest.raises(runtime.LoadError, match="not an ONNX model"):
+            runtime.InferenceSession(model)
+
+
 def test_another_model_stays_on_onnx_runtime(recording, tmp_path, capsys):
     root, file, _ = recording
     changed = onnx.load(file)
