@@ -98,4 +98,7 @@ def _describe(each: ModelInput) -> str:
 
 
 def _example(dim: int | str) -> str:
-    return str(dim) if isinstance(dim, int) else "1..8" if "batch" in dim.lower() or dim.endswith("[0]") else "1..256"
+    if isinstance(dim, int):
+        return str(dim)
+    is_batch = "batch" in dim.lower() or dim.endswith("[0]")
+    return "1..8" if is_batch else "1..256"

@@ -25,7 +25,8 @@ def main(argv: Sequence[str]) -> int:
         cause, place = f"a file cannot be written or read: {error.strerror}", str(error.filename or options.output)
         raise UserError(cause, place=place, cure="Give a whole bundle, and a folder that you may write to.") from None
     targets = read_facts(str(options.bundle))["targets"]
-    if not any(TARGETS[name].needs == "0" for name in targets if name in TARGETS):
+    runs_on_any_cpu = any(TARGETS[name].needs == "0" for name in targets if name in TARGETS)  # C for "no features"
+    if not runs_on_any_cpu:
         needs = " or ".join(targets)
         print(f"warning: pip installs this on any CPU, but it needs {needs}. Use `target: portable`.", file=sys.stderr)
     print(f"wrote {wheel}")

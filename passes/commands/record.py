@@ -66,16 +66,14 @@ def _finish(folder: Path, build: bool) -> str:
     built = subprocess.run([sys.executable, "-P", "-c", _BUILD, *arguments], stdin=subprocess.DEVNULL, stdout=2)
     if built.returncode == 0:
         return f"built. Samples: {count}"
-    return (
-        "refused, so it keeps its older bundle"
-        if (folder / BUNDLE).is_dir()
-        else "refused, so it stays on ONNX Runtime"
-    )
+    if (folder / BUNDLE).is_dir():
+        return "refused, so it keeps its older bundle"
+    return "refused, so it stays on ONNX Runtime"
 
 
 def _write_config(folder: Path) -> None:
     config, written = folder / CONFIG, folder / WRITTEN_CONFIG
-    if config.exists() and not (written.exists() and config.read_bytes() == written.read_bytes()):
+    if config.exists() and (not written.exists() or config.read_bytes() != written.read_bytes()):
         return _say(f"{config} has been edited, so it is kept as it is")
     seen = seen_spans(folder / SIZES)
     text = _HEADING + _shapes_text(generous_shapes(read_model(folder / MODEL), seen), seen)

@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 import onnx
 
-from ir import UserError
+from ir import Graph, UserError
 from ir.dims import ceil_div
 from ir.onnx import import_model, model_inputs
+from ir.onnx.reading import all_nodes
 
 Span: TypeAlias = tuple[int, int]
 Spans: TypeAlias = dict[str, list[Span]]  # by input, for each axis
@@ -23,7 +24,7 @@ LARGEST_TENSOR_BYTES = 1 << 30  # a run reserves room for a few at their bounds,
 class Room:
     """How far to go beyond what was seen."""
 
-    factor: int
+    factor: int  # times the largest size
     least_batch: int = 0  # 0: a batch that never changed stays as it is
     least_length: int = 0  # likewise, for the other axes
 
@@ -31,7 +32,8 @@ class Room:
         low, high = span
         is_batch = is_batch or span == (1, 1)  # as in a recurrent state, whose batch is not its first axis
         least = self.least_batch if is_batch else self.least_length
-        if low == high and (not least or (not is_batch and 0 < high <= MOST_CHANNELS)):
+        holds_channels = not is_batch and 0 < high <= MOST_CHANNELS
+        if low == high and (holds_channels or not least):
             return span
         wanted = max(self.factor * high, least, 1)
         step = 1 << max(wanted.bit_length() - 2, 0)
@@ -39,7 +41,14 @@ class Room:
 
 
 # The most generous first. 512 is the length of most text encoders, and 32 the batch of most libraries.
-ROOMS = [Room(4, 32, 512), Room(4, 4, 512), Room(4, 0, 512), Room(3, 0, 512), Room(2, 0, 512), Room(2)]
+ROOMS = [
+    Room(4, least_batch=32, least_length=512),
+    Room(4, least_batch=4, least_length=512),
+    Room(4, least_length=512),
+    Room(3, least_length=512),
+    Room(2, least_length=512),
+    Room(2),
+]
 
 
 def seen_spans(folder: Path) -> Spans:
@@ -53,29 +62,61 @@ def seen_spans(folder: Path) -> Spans:
 
 def generous_shapes(model: onnx.ModelProto, seen: Spans) -> Spans:
     """For the inputs with symbolic axes, the widest bounds at which the model imports and stays of a modest size."""
-    declared = {each.name: each.dims for each in model_inputs(model) if each.name in seen}
-    symbolic = {
-        name: [f"{name}[{axis}]" for axis in range(len(seen[name]))] if dims is None else dims
-        for name, dims in declared.items()
-        if dims is None or any(isinstance(dim, str) for dim in dims)
-    }
+    symbolic = _symbolic_inputs(model, seen)
     if not symbolic:
         return {}
     candidates = [_widened(symbolic, seen, room) for room in ROOMS]
     exact = {name: seen[name] for name in symbolic}
     for index, shapes in enumerate([*candidates, exact]):
-        if shapes in candidates[:index]:
+        if shapes in candidates[:index]:  # tried already
             continue
         try:
             graph = import_model(model, shapes)
         except UserError:
             continue
-        if (
-            shapes == exact
-            or max(kind.max_bytes for kind in graph.types.values() if not kind.is_static) <= LARGEST_TENSOR_BYTES
-        ):
+        if output := _output_that_loses_an_axis(model, graph, _least_sizes(shapes, seen)):
+            if shapes == exact:
+                cause = "a Squeeze with no axes makes its rank differ between the calls, but a bundle's is fixed"
+                raise UserError(cause, place=f"output {output!r}", cure="Export the model with that Squeeze's axes.")
+        elif shapes == exact or _largest_symbolic_bytes(graph) <= LARGEST_TENSOR_BYTES:
             return shapes
     return candidates[-1]  # the bounds are not the obstacle: the build will name it, or overcome it with the samples
+
+
+def _symbolic_inputs(model: onnx.ModelProto, seen: Spans) -> dict[str, Sequence[int | str]]:
+    symbolic: dict[str, Sequence[int | str]] = {}
+    for each in model_inputs(model):
+        if each.name not in seen:
+            continue
+        if each.dims is None:
+            symbolic[each.name] = [f"{each.name}[{axis}]" for axis in range(len(seen[each.name]))]
+        elif any(isinstance(dim, str) for dim in each.dims):
+            symbolic[each.name] = each.dims
+    return symbolic
+
+
+def _least_sizes(shapes: Spans, seen: Spans) -> dict[str, list[int]]:
+    """The least batch that the bounds allow. Other axes have the least that was seen, as a model may refuse 1 there."""
+    return {name: [low for low, _ in spans[:1] + seen[name][1:]] for name, spans in shapes.items()}
+
+
+def _output_that_loses_an_axis(model: onnx.ModelProto, graph: Graph, least: Mapping[str, list[int]]) -> str | None:
+    """ONNX Runtime squeezes a symbolic axis away when it is 1. A bundle keeps it, which would mislead the program."""
+    squeezes = (node for node in all_nodes(model.graph.node) if node.op_type == "Squeeze")
+    if all(node.attribute or any(node.input[1:]) for node in squeezes):  # they name their axes
+        return None
+    try:
+        smallest = import_model(model, least)
+    except UserError:
+        return None
+    for output, tensor in graph.outputs.items():
+        if graph.types[tensor].rank != smallest.types[smallest.outputs[output]].rank:
+            return output
+    return None
+
+
+def _largest_symbolic_bytes(graph: Graph) -> int:
+    return max((kind.max_bytes for kind in graph.types.values() if not kind.is_static), default=0)
 
 
 def _widened(declared: Mapping[str, Sequence[int | str]], seen: Spans, room: Room) -> Spans:

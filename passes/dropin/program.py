@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from ir import UserError
 
 STARTUP = Path(__file__).with_name("startup")
-PROGRAM_HELP = "PROGRAM is a script, `-m MODULE` or a command that is written in Python. The rest is passed to it."
+PROGRAM_HELP = "PROGRAM is a Python script, `-m MODULE` or a command that starts Python. The rest is passed to it."
 
 
 def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -23,18 +24,39 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[argpars
     options, program = parser.parse_args(argv[:end]), list(argv[end:])
     if not program:
         parser.error("give the program after the folder, as in: DIR app.py")
-    if program[0].startswith("-") or os.path.exists(program[0]):
-        return options, [sys.executable, *program]
-    if shutil.which(program[0]):
-        return options, program
-    raise UserError("there is no such script or command", place=program[0], cure=PROGRAM_HELP)
+    if program[0] in ("--no-build", "--help", "-h"):  # Python would take them for its own
+        parser.error(f"give {program[0]} before the folder")
+    return options, _command_line(*program)
+
+
+def _command_line(name: str, *arguments: str) -> list[str]:
+    if _is_launcher(name):
+        return [os.path.abspath(name), *arguments]
+    if name.startswith("-") or os.path.exists(name):
+        return [sys.executable, name, *arguments]
+    if shutil.which(name):
+        return [name, *arguments]
+    raise UserError("there is no such script or command", place=name, cure=PROGRAM_HELP)
+
+
+def _is_launcher(path: str) -> bool:
+    """Whether a file runs by itself, as another environment's `bin/python` or a shell script does."""
+    if path.endswith(".py") or not (os.path.isfile(path) and os.access(path, os.R_OK | os.X_OK)):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(256)
+    is_binary = b"\0" in start and not zipfile.is_zipfile(path)  # Python runs a zip archive
+    return is_binary or start.startswith((b"#!", b"MZ"))  # MZ: on Windows, where pip's launchers end in an archive
 
 
 def run(command: Sequence[str], mode: str, folder: Path) -> int:
     """The program's exit status, as a shell gives it. It shares this process's input and output."""
     paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"OCTAVO_DROPIN_MODE": mode, "OCTAVO_DROPIN_FOLDER": str(folder.absolute())}
-    process = subprocess.Popen(command, env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(paths)})
+    try:
+        process = subprocess.Popen(command, env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(paths)})
+    except OSError as error:
+        raise UserError(f"the program cannot start: {error.strerror}", place=command[0], cure=PROGRAM_HELP) from None
 
     def pass_on_interrupt(*_: object) -> None:
         if not _terminal_interrupts_both():

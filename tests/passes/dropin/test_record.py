@@ -2,11 +2,13 @@
 
 import json
 import signal
+import sys
 
 import numpy as np
 import onnx
 import pytest
 
+from ir import UserError
 from passes.config.file import load_config
 from passes.dropin.bounds import generous_shapes
 from tests.support.onnx_text import parse
@@ -89,7 +91,20 @@ def test_a_server_is_recorded_until_it_is_interrupted(app):
     assert finish(process).code == 128 + signal.SIGINT and list(app.glob("kept/det-*/config.yaml"))
 
 
+@pytest.mark.parametrize("program", [[sys.executable, "app/main.py"], ["start.sh"]])
+def test_a_program_may_be_another_python_or_a_shell_script(app, program):
+    (app / "start.sh").write_text(f'#!/bin/sh\nexec "{sys.executable}" app/main.py "$@"\n')
+    (app / "start.sh").chmod(0o755)
+    assert run(app, "record", "--no-build", "kept", *program, 11).code == 3
+    assert list(app.glob("kept/model-*/config.yaml"))
+
+
 def test_mistakes(app):
+    outcome = run(app, "record", "kept", "--no-build", "app/main.py")
+    assert outcome.code == 2 and "before the folder" in outcome.err and not (app / "kept").exists()
+    (app / "start.sh").write_text("#!/no/such/shell\n")
+    (app / "start.sh").chmod(0o755)
+    octavo("exec", app, app / "start.sh").refused("cannot start")
     octavo("exec", app / "nowhere", app / "app/main.py").refused("no such folder")
     octavo("record", app / "kept", app / "missing.py").refused("no such script")
     octavo("record", app / "app/main.py", app / "tiny.onnx").refused("folder first")
@@ -107,3 +122,11 @@ def test_mistakes(app):
 def test_bounds_are_generous_within_reason(text, seen, bounds):
     shapes = generous_shapes(parse(text), {"x": seen})
     assert shapes == {"x": bounds or [(1, 1), (16, 16), (1, 3072), (1, 4096)]}
+
+
+def test_bounds_never_give_an_output_another_rank_than_onnx_runtime_does():
+    model = parse("(float[b, 5] x) => (float y) { y = Squeeze(x) }")
+    for batches in (1, 1), (2, 8):
+        assert generous_shapes(model, {"x": [batches, (5, 5)]}) == {"x": [batches, (5, 5)]}
+    with pytest.raises(UserError, match="rank differ"):
+        generous_shapes(model, {"x": [(1, 8), (5, 5)]})
