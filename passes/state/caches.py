@@ -28,7 +28,8 @@ class KeepCaches:
         kept, names = keep_caches(graph, 16 if context.config.precision == "int8" else 32)
         if graph.state:
             how = f", and grows {len(names)} of them in place" if names else ""
-            context.log.info("A stream carries %d inputs as state%s.", len(graph.state), how)
+            inputs = "1 input" if len(graph.state) == 1 else f"{len(graph.state)} inputs"
+            context.log.info("A stream carries %s as state%s.", inputs, how)
         return kept
 
 
@@ -45,15 +46,15 @@ class Source(NamedTuple):
 def keep_caches(graph: Graph, bits: int) -> tuple[Graph, list[str]]:
     """The graph with CachedAttention, and the state that only it reads. Other state is copied at each run."""
     names = [name for name in graph.state if _may_be_cache(graph, name)]
-    given = graph
-    if names:
-        graph = tidy(rewrite(graph, partial(_append_as_stored, names)))
-    guards = Flow(graph).guards if names else {}
-    while names:
+    if not names:
+        return graph, []
+    given, graph = graph, tidy(rewrite(graph, partial(_append_as_stored, names)))
+    guards = Flow(graph).guards
+    while names:  # try them all, and then again without those that turn out to be needed in float
         sources = [source for name in names for source in _sources(graph, name, graph.outputs[graph.state[name]])]
         sources += [Source(x, True, None, x, ALWAYS) for x in graph.inputs if x in names or _is_given(graph, x)]
         matches = _match(graph, sources)
-        result = tidy(rewrite(graph, _Rule(matches, bits)))
+        result = tidy(rewrite(graph, _ReadFromCaches(matches, bits)))
         if (usable := _usable(result, names, sources, matches, guards)) == names:
             return result, names
         names = usable
@@ -130,11 +131,13 @@ def _repeats_heads(graph: Graph, operand: str, cache: str) -> bool:
     symbols = symbols_in(dim for name in (root, *nodes) for dim in graph.types[name].shape)
     sizes = {each.name: max(each.low, min(size, each.high)) for each, size in zip(symbols, count(2))}
     shape = [value_of(dim, sizes) for dim in graph.types[root].shape]
-    values = {root: np.arange(np.prod(shape), dtype=np.int32).reshape(shape)}
+    numbered = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
 
     def value(name: str) -> np.ndarray:
-        if name in values or name in graph.constants:
-            return values[name] if name in values else graph.constants[name]
+        if name == root:
+            return numbered
+        if name in graph.constants:
+            return graph.constants[name]
         return nodes[name].op.at(sizes).evaluate(*map(value, nodes[name].inputs))
 
     try:
@@ -145,7 +148,9 @@ def _repeats_heads(graph: Graph, operand: str, cache: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _Rule:
+class _ReadFromCaches:
+    """The rule that makes CachedAttention of each matched Attention."""
+
     matches: Mapping[str, tuple[Source, Source]]
     bits: int
 

@@ -13,7 +13,10 @@ USUAL = (
     ("past_key_values*", "present*"),
     ("past*", "present*"),
     ("state", "stateN"),
-    *((name, f"{name[0]}n") for name in ("h", "c", "h0", "c0")),
+    ("h", "hn"),
+    ("c", "cn"),
+    ("h0", "hn"),
+    ("c0", "cn"),
 )
 # These could as well name a model's data and its result, so they count only for inputs that are called state or cache.
 VAGUE = (("*_in", "*_out"), ("in_*", "out_*"), ("*", "*_out"), ("*", "new_*"), ("*", "next_*"), ("*", "out_*"))
@@ -22,18 +25,23 @@ _STATE_NAME = re.compile(r"(?<!hidden_)state|cache", re.IGNORECASE)
 
 def state_pairs(inputs: Sequence[str], outputs: Sequence[str], setting: Mapping[str, str] | None) -> dict[str, str]:
     """From input to output, in the order of the inputs."""
-    if setting is not None:
-        found: dict[str, str] = {}
-        for patterns in setting.items():
-            found |= _required(inputs, outputs, *patterns)
-        if len(set(found.values())) < len(found):
-            raise UserError(
-                "two inputs take the same output", place="state", cure="Give each input an output of its own."
-            )
-        return {name: found[name] for name in inputs if name in found}
+    return _found_by_name(inputs, outputs) if setting is None else _from_setting(inputs, outputs, setting)
+
+
+def _from_setting(inputs: Sequence[str], outputs: Sequence[str], setting: Mapping[str, str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for source, target in setting.items():
+        pairs |= _required(inputs, outputs, source, target)
+    if len(set(pairs.values())) < len(pairs):
+        raise UserError("two inputs take the same output", place="state", cure="Give each input an output of its own.")
+    return {name: pairs[name] for name in inputs if name in pairs}
+
+
+def _found_by_name(inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for name in inputs:
-        candidates = (_renamed(name, *each) for each in USUAL + (VAGUE if _STATE_NAME.search(name) else ()))
+        patterns = USUAL + VAGUE if _STATE_NAME.search(name) else USUAL
+        candidates = (_renamed(name, source, target) for source, target in patterns)
         if output := next((x for x in candidates if x in outputs and x not in pairs.values()), None):
             pairs[name] = output
     return pairs
@@ -62,7 +70,10 @@ def _required(inputs: Sequence[str], outputs: Sequence[str], source: str, target
         raise refusal(f"{source!r} and {target!r} differ in their number of `*`", "Write as many in both.")
     named = {name: output for name in inputs if (output := _renamed(name, source, target))}
     if not named:
-        raise refusal(f"no input matches {source!r}", f"Use the name of an input, such as {nearest(source, inputs)}.")
+        cure = f"Use the name of an input, such as {nearest(source, inputs)}."
+        if any(_renamed(name, source, target) in inputs for name in outputs):
+            cure = f"Write the input first: {target!r}: {source!r}."
+        raise refusal(f"no input matches {source!r}", cure)
     # A decoder may take an encoder's keys under the same pattern as its own, and never return them.
     if not (found := {name: output for name, output in named.items() if output in outputs}):
         missing = next(iter(named.values()))
@@ -71,6 +82,7 @@ def _required(inputs: Sequence[str], outputs: Sequence[str], source: str, target
 
 
 def _renamed(name: str, source: str, target: str) -> str | None:
+    """`target`, with what each `*` of `source` stands for in the name. None if that does not match."""
     if not (match := re.fullmatch("(.*)".join(map(re.escape, source.split("*"))), name, re.DOTALL)):
         return None
     return "".join(part + text for part, text in zip(target.split("*"), (*match.groups(), "")))

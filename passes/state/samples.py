@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ir import Graph
+import runtime
+from ir import Array, Graph
 from ir.dims import highest
 from passes.bundle import Toolchain, load_graph
 from passes.samples import Loaded
@@ -27,16 +28,15 @@ class StateInputs:
     def __init__(self, slots: Sequence[Slot], state: Collection[str]) -> None:
         self.state = [slot for slot in slots if slot.name in state and slot.axes is not None]
         self.others = [slot for slot in slots if slot.name not in state]
-        # Where another input has each named axis.
-        self._shared = {
-            x.symbol: (slot.name, i) for slot in self.others for i, x in enumerate(slot.axes or ()) if x.symbol
-        }
+        self._shared: dict[str | None, tuple[str, int]] = {}  # by symbol: another input that has it, and at which axis
+        for slot in self.others:
+            self._shared |= {axis.symbol: (slot.name, i) for i, axis in enumerate(slot.axes or ()) if axis.symbol}
         self.grows = any(self._grows(slot, axis) for slot in self.state for axis in range(len(slot.axes or ())))
-        self._has_flag = bool(self.state) and any(slot.name == FLAG for slot in slots)
+        self._flag = next((slot for slot in self.others if slot.name == FLAG), None) if self.state else None
 
     def optional(self, slots: Sequence[Slot]) -> list[Slot]:
         """The slots, of which samples need not fill those that `start` does."""
-        names = {*(slot.name for slot in self.state), *([FLAG] if self._has_flag else [])}
+        names = {slot.name for slot in (*self.state, self._flag) if slot}
         return [replace(slot, is_optional=True) if slot.name in names else slot for slot in slots]
 
     def start(self, sample: Sample) -> Sample:
@@ -45,50 +45,58 @@ class StateInputs:
         for slot in (slot for slot in self.state if slot.name not in sample):
             shape = [self._start_size(slot, axis, sample) for axis in range(len(slot.axes or ()))]
             lacking[slot.name] = np.zeros(shape, slot.dtype)
-        for slot in (slot for slot in self.others if self._has_flag and slot.name == FLAG not in sample):
-            lacking[FLAG] = np.zeros([1] * len(slot.axes or ()), slot.dtype)
+        if self._flag and FLAG not in sample:
+            lacking[FLAG] = np.zeros([1] * len(self._flag.axes or ()), self._flag.dtype)
         return lacking
 
     def continues(self, sample: Sample) -> bool:
         """Whether a sample goes on from the one before it. A prompt does not: it fills a cache by itself."""
-        by_role = {role_of(name): value for name, value in sample.items()}
-        if not self.grows or (tokens := by_role.get("ids")) is None or not tokens.ndim:
-            return bool(np.all(sample.get(FLAG, not self._has_flag)))
-        if self._has_flag:
+        if self._flag:
             return bool(np.all(sample.get(FLAG, False)))
-        mask = by_role.get("attention_mask")
+        by_role = {role_of(name): value for name, value in sample.items()}
+        tokens, mask = by_role.get("ids"), by_role.get("attention_mask")
+        if not self.grows or tokens is None or not tokens.ndim:
+            return True
         return tokens.shape[-1] == 1 if mask is None else mask.shape[-1] > tokens.shape[-1]
 
     def with_room(self, shapes: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
         """The bounds so far, with room for a stream: from an empty cache to a long one, and for any count of tokens."""
         known = {slot.name: _spans(slot, shapes) for slot in (*self.state, *self.others)}
         batch = next((spans[0] for slot in self.others if (spans := known[slot.name])), None)
-        longest = 0
+        longest = 0  # of the caches
         for slot in self.state:
             spans = known[slot.name]
             for index, axis in enumerate(slot.axes or ()):
-                high = (spans[index] or (0, 0))[1]
                 if self._grows(slot, index):
-                    spans[index] = 0, axis.high or max(high, USUAL_CONTEXT)
-                    longest = max(longest, axis.high or max(high, USUAL_CONTEXT))
+                    high = axis.high or max(_high(spans[index], 0), USUAL_CONTEXT)
+                    spans[index], longest = (0, high), max(longest, high)
+                elif axis.high is None and axis.symbol in self._shared:
+                    name, place = self._shared[axis.symbol]
+                    spans[index] = known[name][place]
                 elif axis.high is None:
-                    name, place = self._shared.get(axis.symbol or "", ("", 0))
-                    spans[index] = known[name][place] if name else spans[index] or batch
+                    spans[index] = spans[index] or batch
         if longest:
-            self._widen_tokens(known, longest, min(longest, USUAL_CONTEXT) // max(1, batch[1] if batch else 1))
+            self._widen_tokens(known, longest, min(longest, USUAL_CONTEXT) // max(1, _high(batch, 1)))
         return {**shapes, **{name: spans for name, spans in known.items() if spans and all(spans)}}
 
     def _widen_tokens(self, known: dict[str, list[Span | None]], past: int, room: int) -> None:
+        """Let a run take `room` new tokens, where `shapes` does not say. A mask covers the past tokens too."""
+
+        def widen(slot: Slot, least: int) -> int:
+            high = _high(known[slot.name][1], 1)
+            if slot.axes and slot.axes[1].high is None:
+                high = max(high, least)
+                known[slot.name][1] = 1, high
+            return high
+
         slots = [slot for slot in self.others if slot.axes and len(slot.axes) > 1 and _is_per_token(slot.name)]
         masks = [slot for slot in slots if role_of(slot.name) == "attention_mask"]
         tokens = 1
-        for slot in (*(slot for slot in slots if slot not in masks), *masks):
-            high = (known[slot.name][1] or (0, 1))[1]
-            if slot.axes and slot.axes[1].high is None:
-                high = max(high, past + tokens if slot in masks else room)
-                known[slot.name][1] = 1, high
+        for slot in slots:
             if slot not in masks:
-                tokens = max(tokens, high)
+                tokens = max(tokens, widen(slot, room))
+        for slot in masks:
+            widen(slot, past + tokens)
 
     def _grows(self, slot: Slot, index: int) -> bool:
         """An axis that only the state has is either its length, or a batch that the model does not name."""
@@ -97,7 +105,8 @@ class StateInputs:
         if axis.size is not None or axis.symbol in self._shared:
             return False
         is_named = bool(_LENGTH_NAME.search((axis.symbol or "").replace(slot.name, "")))
-        return axis.low == 0 or is_named or (len(axes), index) == (4, 2)
+        is_tokens_of_cache = len(axes) == 4 and index == 2  # [batch, heads, tokens, depth]
+        return axis.low == 0 or is_named or is_tokens_of_cache
 
     def _start_size(self, slot: Slot, index: int, sample: Sample) -> int:
         axis = (slot.axes or ())[index]
@@ -105,7 +114,7 @@ class StateInputs:
             return axis.size
         if self._grows(slot, index):
             return 0
-        name, place = self._shared.get(axis.symbol or "", ("", 0))
+        name, place = self._shared.get(axis.symbol, ("", 0))
         if name in sample:
             return sample[name].shape[place]
         batch = next((len(sample[x.name]) for x in self.others if x.name in sample and sample[x.name].ndim), 1)
@@ -122,24 +131,34 @@ def carry_state(graph: Graph, inputs: StateInputs, sources: Sequence[Loaded], to
         if not any(goes_on):
             continue
         model = model or load_graph(graph, replace(toolchain, is_hasty=True))
-        samples, carried, state = loaded.select(), Store(), dict[str, Any]()
-        for index in indices:
-            sample = samples[index]
-            if not goes_on[index] or not all(_fits(graph, name, x, sample[name]) for name, x in state.items()):
-                state = {}
-            state = {name: x for name, x in state.items() if name not in loaded.store.shapes[index]}
-            carried.append(state, "")
-            with naming(samples, index):
-                outputs = model.run(sample := sample | state)
-            # A merged decoder returns an empty batch for what has not changed.
-            state = {x: sample[x] if outputs[y].shape[:1] == (0,) else outputs[y] for x, y in graph.state.items()}
-        loaded.carried = carried
+        loaded.carried = _carried(graph, model, loaded, goes_on)
 
 
-def _fits(graph: Graph, name: str, value: Any, start: Any) -> bool:
+def _carried(graph: Graph, model: runtime.Model, loaded: Loaded, goes_on: Sequence[bool]) -> Store:
+    samples, carried = loaded.select(), Store()
+    state: Sample = {}
+    for index, sample in enumerate(samples):
+        if not goes_on[index] or not all(_fits(graph, name, value, sample[name]) for name, value in state.items()):
+            state = {}
+        state = {name: value for name, value in state.items() if name not in loaded.store.shapes[index]}
+        carried.append(state, "")
+        inputs = sample | state
+        with naming(samples, index):
+            outputs = model.run(inputs)
+        for name, output in graph.state.items():
+            is_unchanged = outputs[output].shape[:1] == (0,)  # a merged decoder says so by an empty batch
+            state[name] = inputs[name] if is_unchanged else outputs[output]
+    return carried
+
+
+def _fits(graph: Graph, name: str, value: Array, start: Array) -> bool:
     """Whether a state suits a sample, given how that would start. It does not once it is full, or the batch changes."""
     sizes = zip(value.shape, start.shape, graph.types[name].shape)
     return all(size == first or (first == 0 and size <= highest(dim)) for size, first, dim in sizes)
+
+
+def _high(span: Span | None, default: int) -> int:
+    return span[1] if span else default
 
 
 def _is_per_token(name: str) -> bool:

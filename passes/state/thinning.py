@@ -6,15 +6,16 @@ each tell as much. Every layer is still observed at all positions, and the repor
 
 from dataclasses import dataclass, replace
 
-from ir import Graph, Node
+from ir import Graph
 from ir.dims import ceil_div, minimum, typical
 from ir.ops import Slice
 from passes.context import Context
 from passes.evaluation.results import logits
+from passes.state.last import with_sliced_output
 
 LEAST_VALUES = 1 << 20  # in a typical sample's logits; fewer cost too little to matter
 POSITIONS = 16  # of a typical prompt, and at most twice as many of a longer one
-MARK = "some positions of "
+MARK = "some positions of "  # starts the name of a thinned output's tensor
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,18 @@ class ThinLogits:
     """Until the weights are rounded, keep a few positions of a language model's logits, to judge it on."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        nodes, types, outputs, scores = list(graph.nodes), dict(graph.types), dict(graph.outputs), logits(graph)
+        thinned, scores = graph, logits(graph)
         for public, name in graph.outputs.items():
-            kind, producer = graph.types[name], graph.producer(name)
-            if not (producer and name in scores and kind.rank == 3 and typical(kind.size) >= LEAST_VALUES):
+            kind = graph.types[name]
+            if not (graph.producer(name) and name in scores and kind.rank == 3 and typical(kind.size) >= LEAST_VALUES):
                 continue
-            if (step := typical(kind.shape[1]) // POSITIONS) > 1:
-                op = Slice(1, 0, minimum(ceil_div(kind.shape[1], step), 2 * POSITIONS), step)
+            tokens = kind.shape[1]
+            if (step := typical(tokens) // POSITIONS) > 1:
+                count = minimum(ceil_div(tokens, step), 2 * POSITIONS)
                 # The first token's outliers are like no other's, so the positions count back from the last.
-                op = replace(op, start=kind.shape[1] - 1 - (op.count - 1) * step)
-                nodes.append(Node(op, (name,), MARK + public, producer.name))
-                types[MARK + public], outputs[public] = op.infer(kind), MARK + public
-        return graph if outputs == graph.outputs else replace(graph, nodes=tuple(nodes), types=types, outputs=outputs)
+                start = tokens - 1 - (count - 1) * step
+                thinned = with_sliced_output(thinned, public, Slice(1, start, count, step), MARK + public)
+        return thinned
 
 
 @dataclass(frozen=True)

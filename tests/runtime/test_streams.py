@@ -13,7 +13,7 @@ import runtime
 from ir import UserError
 from passes import Config, compile_model
 from tests.support.decoders import DEPTH, HEADS, SHARED, VOCABULARY, WIDTH, decoder, detector, merged_decoder, prompt
-from tests.support.onnx_text import normal, plain_session
+from tests.support.onnx_text import normal, parse, plain_session
 
 PROMPTS = [prompt(32 + seed, seed=seed) for seed in range(12)]
 
@@ -121,6 +121,24 @@ def test_a_failed_run_keeps_the_state(small):
     assert stream.run(steps[0])["logits"].tobytes() == small.stream().run(steps[0])["logits"].tobytes()
 
 
+def test_too_little_room_in_out_keeps_the_state(tmp_path):
+    text = """(float[4] x, float[4] state) => (float[m] positive, float[4] stateN) {
+        stateN = Add(state, x)  keep = Greater(stateN, zero)  positive = Compress(stateN, keep)
+    }"""
+    model = runtime.load(build(tmp_path / "bundle", parse(text, zero=np.float32(0)), precision="float32"))
+    stream, inputs = model.stream(), {"x": np.float32([1, 2, -1, 3])}
+    with pytest.raises(runtime.InputError, match="has 2 elements"):
+        stream.run(inputs, out={"positive": np.empty(2, np.float32)})
+    assert stream.run(inputs, out={"positive": np.empty(4, np.float32)})["positive"].tolist() == [1, 2, 3]
+
+
+def test_a_run_with_or_without_the_state_is_told_of_the_other_way(small):
+    with pytest.raises(runtime.InputError, match=r"model\.stream\(\) supplies the state"):
+        small.run(prompt(2))
+    with pytest.raises(runtime.InputError, match="a stream carries the state itself"):
+        small.stream().run(prompt(2) | empty_cache())
+
+
 def test_streams_share_a_model_between_threads(small):
     def talk(seed):
         stream = small.stream()
@@ -139,6 +157,12 @@ def test_keep_last_computes_one_row_of_logits(talker, tmp_path):
     assert work[0] < work[1] / 10
     [verdict] = json.loads((tmp_path / "bundle" / "report.json").read_text())["verdict"]["outputs"]
     assert verdict["positions"] > 12 * 32, "the report judges them all"
+
+
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_keep_last_does_not_cut_the_vocabulary(axis, tmp_path):
+    with pytest.raises(UserError, match="holds its classes"):
+        build(tmp_path / "bundle", decoder(), PROMPTS, keep_last={"logits": axis})
 
 
 def test_a_merged_decoder_keeps_both_kinds_of_cache(tmp_path):
@@ -225,6 +249,7 @@ def test_a_stream_in_c(listener, tmp_path):
     [
         ({"state": {"stat": "stateN"}}, "no input matches 'stat'"),
         ({"state": {"state": "stateM"}}, "there is no output 'stateM'"),
+        ({"state": {"stateN": "state"}}, "the input first"),
         ({"state": {"state": "voice"}}, "cannot become input 'state'"),
         ({"state": {"sta*": "stateN"}}, "number of `\\*`"),
         ({"keep_last": {"voices": 1}}, "no output named 'voices'"),
