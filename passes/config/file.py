@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
@@ -58,8 +59,8 @@ def _parse(text: str, file: Path) -> tuple[Any, Node]:
         mark = getattr(error, "problem_mark", None)
         place, problem = f"{file}:{mark.line + 1}" if mark else str(file), getattr(error, "problem", None) or str(error)
         if isinstance(error, DuplicateKeyError):
-            cause = f"the key {problem.split(chr(34))[1]!r} is repeated"
-            raise UserError(cause, place=place, cure="Keep one of them, or merge the two.") from None
+            key, cure = problem.split('"')[1], "Keep one of them, or merge the two."
+            raise UserError(f"the key {key!r} is repeated", place=place, cure=cure) from None
         cure = "Indent with spaces, close each bracket, and put single quotes around text with \\, * or ': ' in it."
         raise UserError(f"the config is not valid YAML: {problem}", place=place, cure=cure) from None
 
@@ -138,8 +139,12 @@ def _reason(error: Mapping[str, Any]) -> str:
     return plainer.get(error["type"], error["msg"].removeprefix("Value error, ").replace("Input should", "it must"))
 
 
+def _fields_by_key() -> dict[str, FieldInfo]:
+    return {prefix + name: field for prefix, section in sections() for name, field in section.model_fields.items()}
+
+
 def _suggest(key: str) -> str:
-    known = [prefix + name for prefix, section in sections() for name in section.model_fields]
+    known = _fields_by_key()
     section, _, name = key.rpartition(".")
     if elsewhere := [each for each in known if each.rpartition(".")[2] == name]:
         return f"Check its indentation: it belongs at {' or '.join(map(repr, elsewhere))}."
@@ -149,6 +154,6 @@ def _suggest(key: str) -> str:
 
 def _meaning(key: str) -> str:
     """The description of a key, or of the one that it lies in."""
-    fields = {prefix + name: field for prefix, section in sections() for name, field in section.model_fields.items()}
+    fields = _fields_by_key()
     name = max((each for each in fields if f"{key}.".startswith(f"{each}.")), key=len, default=None)
     return f"{name}: {fields[name].description}" if name else ""

@@ -25,6 +25,7 @@ calibration: {data: calibration.npz}
 
 Relative paths start at the config's folder, and `~` is your home. An unknown or repeated key is an error.
 For completion in an editor, point it at [config.schema.json](config.schema.json), which `octavo --schema` prints too.
+The [glossary](glossary.md) defines words such as bundle, code, run and wide layer.
 """
 
 
@@ -45,19 +46,20 @@ def _lines() -> Iterator[str]:
         properties = section.model_json_schema()["properties"]
         for key, field in section.model_fields.items():
             options = (properties[key], *properties[key].get("anyOf", ()))
-            choices = ", ".join(f"`{choice}`" for option in options for choice in option.get("enum", ()))
+            choices = [f"`{choice}`" for option in options for choice in option.get("enum", ())]
             meaning = " ".join(str(field.description).split())
-            is_listed = all(choice in meaning for choice in choices.split(", "))
-            yield f"| `{key}` | {_default(field)} | {meaning}{'' if is_listed else f' One of {choices}.'} |"
+            if not all(choice in meaning for choice in choices):
+                meaning += f" One of {', '.join(choices)}."
+            yield f"| `{key}` | {_default(field)} | {meaning} |"
 
 
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.default[0] if isinstance(field.default, tuple) and field.default else field.default
-    if isinstance(value, str | bool | int | float):
-        return f"`{f'{value:g}' if isinstance(value, float) else str(value).lower()}`"
-    return ""
+    if isinstance(value, float):
+        return f"`{value:g}`"
+    return f"`{str(value).lower()}`" if isinstance(value, str | bool | int) else ""
 
 
 if __name__ == "__main__":

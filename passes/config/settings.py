@@ -92,6 +92,12 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _has_no_shape(constants: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    if both := constants.keys() & info.data.get("shapes", {}).keys():
+        raise ValueError(f"{min(both)!r} is under `shapes` too, but a constant has the shape of its value")
+    return constants
+
+
 def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(_several, json_schema_input_type=item | list[item])
 
@@ -229,7 +235,7 @@ class Config(Section):
     """For inputs with symbolic dimensions: each size, or a range such as `1..8`. By default, what the samples span."""
     bounds: dict[str, Annotated[int, Field(ge=0, strict=True)]] = {}
     """For sizes that the inputs' values decide: the most that each may be, by the name that the build prints."""
-    constants: dict[str, Any] = {}
+    constants: Annotated[dict[str, Any], AfterValidator(_has_no_shape)] = {}
     """Inputs whose value is fixed, each a number or nested lists. The bundle does not take them."""
     state: dict[str, str] | None = None
     """For `model.stream()`: inputs, each with the output that it takes from the run before. `*` stands for the same

@@ -11,7 +11,7 @@ from passes.support.store import Sample, fingerprint
 
 
 @dataclass
-class Survey:
+class SampleSummary:
     """The extremes of each input over all the samples, and whether any two of them differ."""
 
     extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
@@ -28,30 +28,31 @@ class Survey:
             if array.size:
                 self.extremes[name] = min(low, float(array.min())), max(high, float(array.max()))
 
-    def doubts(self, picture: PictureInput | None, image: config.Image) -> list[str]:
-        doubts = list(self._doubts_about_values())
+    def warnings(self, picture: PictureInput | None, image: config.Image) -> list[str]:
+        warnings = list(self._warnings_about_values())
         if picture and picture.slot.dtype.kind == "f":
-            doubts += _doubts_about_normalising(image, picture.channels)
-        if not doubts and self.count > 1 and not self.is_varied:
-            doubts.append(f"all {self.count} samples are the same. Calibrate on varied data.")
-        return doubts
+            warnings += _warnings_about_normalising(image, picture.channels)
+        if not warnings and self.count > 1 and not self.is_varied:
+            warnings.append(f"all {self.count} samples are the same. Calibrate on varied data.")
+        return warnings
 
-    def _doubts_about_values(self) -> Iterator[str]:
+    def _warnings_about_values(self) -> Iterator[str]:
         are_all_constant = all(low == high for low, high in self.extremes.values())
         for name, (low, high) in self.extremes.items():
             array = self.last[name]
             is_float = array.dtype.kind == "f"
+            may_be_pictures = array.ndim == 4 and (array.shape[1] in (1, 3) or array.shape[3] in (1, 3))
             # Masks, segment numbers and settings are often constant.
             if low == high and (are_all_constant or (is_float and array.size > 1)):
                 yield f"input {name!r} is constant in the samples: every value is {low:g}. Calibrate on real data."
-            elif is_float and array.ndim == 4 and {1, 3} & {*array.shape[1::2]} and low >= 0 and 100 < high <= 255:
+            elif is_float and may_be_pictures and low >= 0 and 100 < high <= 255:
                 yield (
                     f"input {name!r} spans {low:g}..{high:g}, which looks like unnormalised pixels. "
                     "Unless the model takes those, normalise the samples as in training."
                 )
 
 
-def _doubts_about_normalising(image: config.Image, channels: int) -> Iterator[str]:
+def _warnings_about_normalising(image: config.Image, channels: int) -> Iterator[str]:
     white = 255 * image.scale
     if channels == 3 and not {"scale", "mean", "std"} & image.model_fields_set:
         yield (

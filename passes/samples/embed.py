@@ -17,11 +17,7 @@ class EmbedImage:
     """Take uint8 pixels, channels last, in place of the normalised input."""
 
     def __call__(self, graph: Graph, context: Context) -> Graph:
-        declared = [
-            ModelInput(name, kind.dtype, tuple(dim if isinstance(dim, int) else repr(dim) for dim in kind.shape))
-            for name in graph.inputs
-            for kind in [graph.types[name]]
-        ]
+        declared = [_as_declared(name, graph.types[name]) for name in graph.inputs]
         picture = PictureInput(only_slot(make_slots(declared, {}), "a picture", "image.embed"), context.config.image)
         picture.require_room(np.arange(256)[:, None].repeat(picture.channels, axis=1), "image.embed")
         name = picture.slot.name
@@ -44,3 +40,7 @@ class EmbedImage:
             {**graph.types, **builder.types},
             state=graph.state,
         )
+
+
+def _as_declared(name: str, kind: TensorType) -> ModelInput:
+    return ModelInput(name, kind.dtype, tuple(dim if isinstance(dim, int) else repr(dim) for dim in kind.shape))

@@ -10,7 +10,14 @@ from pathlib import Path, PurePosixPath
 from ir import UserError
 from passes.support.text import read_text
 
-_LINE = re.compile(r"""(?:"?(?P<file>.+?)"?\s*[\s,;]\s*)??"?(?P<label>[0-9][0-9.]*(?:[eE]\+?[0-9]{1,2})?)"?[\s,;]*""")
+_LINE = re.compile(
+    r"""
+    (?: "? (?P<file> .+? ) "? \s* [\s,;] \s* )??                     # perhaps a file, and a separator
+    "? (?P<label> [0-9][0-9.]* (?: [eE] \+? [0-9]{1,2} )? ) "?       # the class; np.savetxt writes 3 as 3.0e+00
+    [\s,;]*                                                          # a spreadsheet's empty cells
+    """,
+    re.VERBOSE,
+)
 _FILE_COLUMNS, _CLASS_COLUMNS = ("file", "filename", "image", "path"), ("class", "label", "target")
 _FORMAT = 'Write "file class", or only "class", on each line. A class is a whole number from 0.'
 
@@ -36,9 +43,8 @@ def _under_header(header: str, lines: list[tuple[int, str]], path: Path) -> list
     """If the header names the columns of the file and the class, and they are not yet so: only those, in that order."""
     delimiter = max(",;\t", key=header.count)
     [names] = csv.reader([header.lower()], delimiter=delimiter, skipinitialspace=True)
-    files, classes = (
-        [index for index, name in enumerate(names) if name in each] for each in (_FILE_COLUMNS, _CLASS_COLUMNS)
-    )
+    files = [index for index, name in enumerate(names) if name in _FILE_COLUMNS]
+    classes = [index for index, name in enumerate(names) if name in _CLASS_COLUMNS]
     if len(files) != 1 or len(classes) != 1 or (len(names) == 2 and files < classes):
         return lines
     chosen = []

@@ -11,7 +11,7 @@ import numpy as np
 from ir import Array, UserError
 from ir.graph import SEED
 from passes.context import Context
-from passes.samples.advice import Survey
+from passes.samples.advice import SampleSummary
 from passes.samples.labels import read_labels
 from passes.samples.pictures import PictureInput
 from passes.samples.slots import Slot, fit, only_slot
@@ -58,7 +58,7 @@ class Loaded:
         return self.select([index for index in range(count) if index not in back]), self.select(back)
 
     def labels(self, path: Path) -> Array:
-        rows = sum(next((shape[0] for shape in each.values() if shape), 1) for each in self.store.shapes)
+        rows = sum(map(_batch_size, self.store.shapes))
         labels = np.array(read_labels(path, self.names, rows), np.int64)
         return labels[self.order] if len(labels) == len(self.names) else labels
 
@@ -73,7 +73,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
     image = context.config.image
     picture = PictureInput(only_slot(slots, "a picture", "image.embed"), image) if image.embed else source.picture
     stored_slots = [picture.pixel_slot] if picture else slots
-    loaded, survey = Loaded(picture, image.embed), Survey()
+    loaded, summary = Loaded(picture, image.embed), SampleSummary()
     rows: list[Sample] = []
     fingerprints = []
     for entry in context.progress(source.entries(), "reading samples", source.count):
@@ -83,7 +83,7 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
         sample = fit(stored_slots, entry.values, entry.place)
         loaded.order.append(len(loaded.names))
         loaded.names.append(entry.name)
-        survey.add(sample)
+        summary.add(sample)
         if not source.files:  # which have hashes of their own
             fingerprints.append(fingerprint(sample))
         if (size := _rows_to_a_batch(stored_slots, sample, entry.place)) == 1 and not rows:
@@ -101,9 +101,15 @@ def load_samples(source: Source, slots: Sequence[Slot], context: Context, advise
     if not loaded.names:
         raise UserError("there are no samples", place=source.place, cure="Give at least one; a hundred is typical.")
     loaded.digest = cache.digest(*fingerprints)
-    for doubt in survey.doubts(picture, image) if advise else ():
-        context.log.warning("%s", doubt)
+    if advise:
+        for warning in summary.warnings(picture, image):
+            context.log.warning("%s", warning)
     return loaded
+
+
+def _batch_size(shapes: Mapping[str, tuple[int, ...]]) -> int:
+    """The first axis of the first input that has one."""
+    return next((shape[0] for shape in shapes.values() if shape), 1)
 
 
 def _holds_pixels(entry: Entry, picture: PictureInput) -> bool:

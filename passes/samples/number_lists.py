@@ -31,7 +31,7 @@ def read_numbers(path: Path, slot: Slot) -> Array:
     if "," in text and (cell := _EMPTY_CELL.search(text)):
         raise refusal("a number is missing before a comma", cell.end())
     words = text.replace(",", " ").split()
-    unread = iter(words)
+    unread = iter(words)  # what is left of it tells which word failed, at no cost to a good file
     try:
         numbers = np.array(list(map(float if slot.dtype.kind == "f" else _exactly, unread)))
     except ValueError:

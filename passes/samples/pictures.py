@@ -20,6 +20,7 @@ SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", "
 LETTERBOX_FILL = 114
 LARGE_PIXELS = 1 << 24  # 64 MB once decoded; beyond that, one picture is read at a time, and shrunk a band at a time
 BAND_ROWS = 16  # of the shrunk picture
+_CHANNEL_COUNTS = {None: (3, 1), "gray": (1,), "rgb": (3,), "bgr": (3,)}  # by `color`, the likelier first
 _one_large_picture = threading.Lock()
 warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata, which does not touch the pixels
 
@@ -35,10 +36,10 @@ class PictureInput:
     def layout(self) -> str:
         """A letter for each of the input's axes."""
         axes, wanted = self.slot.axes or (), self.settings.layout
-        counts = {None: (3, 1), "gray": (1,)}.get(self.settings.color, (3,))
+        counts = _CHANNEL_COUNTS[self.settings.color]
         layouts = [each for each in ("nchw", "nhwc", "chw", "hwc") if len(each) == len(axes)]
-        layouts = [each for each in layouts if wanted in (None, "n" + each.lstrip("n"))]
-        for size in (*counts, None):
+        layouts = [each for each in layouts if wanted is None or wanted.endswith(each)]
+        for size in (*counts, None):  # None: the channels are symbolic
             for layout in layouts:
                 if axes[layout.index("c")].size == size and (size or len(axes) == 4):
                     return layout
@@ -81,7 +82,8 @@ class PictureInput:
         """Refuse pixels that the input's type cannot hold, such as 200 in an int8."""
         exact, table = self._values
         for channel, changed in enumerate(changed_values(exact, table).T):
-            if changed.any() and (found := pixels[..., channel][changed[pixels[..., channel]]]).size:
+            plane = pixels[..., channel]
+            if changed.any() and (found := plane[changed[plane]]).size:
                 cause = f"a pixel of {found[0]} would become {table[found[0], channel]}, since {self.slot}"
                 cure = "Give arrays as samples, converted as the model expects; for floats, check `image.std`."
                 raise UserError(cause, place=place, cure=cure)
@@ -116,10 +118,8 @@ class PictureInput:
             cure = "Replace the file, or take it out of the folder."
             raise UserError(f"the picture cannot be read: {cause}", place=str(path), cure=cure) from None
         except MemoryError:
-            cure = "Scale it down, or take it out of the folder."
-            raise UserError(
-                "the picture is too large for the memory that is left", place=str(path), cure=cure
-            ) from None
+            cause = "the picture is too large for the memory that is left"
+            raise UserError(cause, place=str(path), cure="Scale it down, or take it out of the folder.") from None
         pixels = np.atleast_3d(np.asarray(self._resized(upright)))[None]
         pixels = pixels[..., ::-1] if self.settings.color == "bgr" else pixels
         self.require_room(pixels, str(path))
@@ -183,6 +183,7 @@ class PictureInput:
                 cause = f"a picture whose shorter side is {resize} cannot be cropped to {frame[0]}x{frame[1]}"
                 raise UserError(cause, place="image.resize", cure=f"Set it to at least {min(frame)}.")
             scaled = list(map(max, scaled, frame))
+        # Scale and crop in one step, which needs the crop's box in the picture's own pixels.
         left, top = (round((side - kept) / 2) for side, kept in zip(scaled, frame))
         (right, bottom), (wide, tall) = (left + frame[0], top + frame[1]), scaled
         kept = left * width / wide, top * height / tall, right * width / wide, bottom * height / tall

@@ -21,13 +21,15 @@ def find(names: list[str], slots: Sequence[Slot]) -> dict[str, list[str]]:
     for name in names:
         stem = f"/{os.path.splitext(name)[0]}"
         endings = [each for slot in slots for each in _spellings(slot) if stem.endswith(f"/{each}")]
-        if endings or re.fullmatch(r"input_\d+\.pb", os.path.basename(name)):
-            folders[stem[1 : -len(max(endings, key=len)) - 1] if endings else os.path.dirname(name)].append(name)
+        if endings:
+            folders[stem.removesuffix(f"/{max(endings, key=len)}").removeprefix("/")].append(name)
+        elif re.fullmatch(r"input_\d+\.pb", os.path.basename(name)):
+            folders[os.path.dirname(name)].append(name)
         else:
             strays.add(os.path.dirname(name))
-    if set(folders) <= {""} and (
-        sum(not slot.is_optional for slot in slots) == 1 and sum(name.endswith(".npy") for name in names) > 1
-    ):
+    required = [slot for slot in slots if not slot.is_optional]
+    arrays = [name for name in names if name.endswith(".npy")]
+    if set(folders) <= {""} and len(required) == 1 and len(arrays) > 1:
         return {}  # one of many arrays happens to have the input's name
     # A sample whose files are all misnamed must be reported, not skipped.
     parents = set(map(os.path.dirname, folders))
@@ -50,9 +52,11 @@ def read(root: Path, folder: str, names: Sequence[str], slots: Sequence[Slot]) -
             by_position = {f"input_{index}": slot for index, slot in enumerate(slots)}
             slot = by_name.get(name) or by_position.get(stem) or by_name.get(stem)
         elif path.suffix.lower() == ".txt":
-            values = read_numbers(path, slot := by_name[stem])
+            slot = by_name[stem]
+            values = read_numbers(path, slot)
         else:
-            [values] = files.read_sample(path, [slot := by_name[stem]]).values()
+            slot = by_name[stem]
+            [values] = files.read_sample(path, [slot]).values()
         if slot and slot.name in sample:
             cause = f"this is a second file for the input {slot.name!r}"
             raise UserError(cause, place=str(path), cure="Keep one file for each input.")

@@ -37,9 +37,13 @@ class TextInputs:
         self._roles = {slot.name: _role(slot, slots, place) for slot in slots}
         self._tokenizer = _load(tokenizer, slots[0].axes[-1] if slots[0].axes else Axis())
 
-    def encode(self, line: str) -> dict[str, Array]:
+    def encode(self, line: str, place: str) -> dict[str, Array]:
         first, _, second = line.strip().partition("\t")
-        [encoding] = self._tokenizer.encode_batch([(first, second) if second else first])
+        try:
+            [encoding] = self._tokenizer.encode_batch([(first, second) if second else first])
+        except Exception as error:  # the library raises no narrower type
+            cure = "Leave the line out, or check that `text.tokenizer` came with the model."
+            raise UserError(f"the tokenizer refuses the line: {error}", place=place, cure=cure) from None
         parts = {
             "ids": encoding.ids,
             "attention_mask": encoding.attention_mask,

@@ -15,6 +15,8 @@ from passes.support.store import Sample
 
 @dataclass(frozen=True)
 class Axis:
+    """The sizes that one axis of an input may have."""
+
     low: int = 1
     high: int | None = None  # None: the samples decide
     symbol: str | None = None
@@ -34,11 +36,15 @@ class Axis:
         return self.low, self.high
 
     def __str__(self) -> str:
-        return self.symbol or "?" if self.high is None else str(self.size or f"{self.low}..{self.high}")
+        if self.high is None:
+            return self.symbol or "?"
+        return str(self.size or f"{self.low}..{self.high}")
 
 
 @dataclass(frozen=True)
 class Slot:
+    """An input of the model, as something for a sample to fill."""
+
     name: str
     dtype: np.dtype[Any]
     axes: tuple[Axis, ...] | None  # None: the model does not say
@@ -66,7 +72,7 @@ class Slot:
         shape = (1, *array.shape) if array.ndim == len(self.axes) - 1 else array.shape
         wrong = [axis for axis, size in zip(self.axes, shape) if not axis.admits(size)]
         is_one_row = shape[:1] == (1,) and self.batch > 1  # then the batch axis is the first of the wrong ones
-        if len(shape) == len(self.axes) and len(wrong) == is_one_row:
+        if len(shape) == len(self.axes) and len(wrong) == (1 if is_one_row else 0):
             return array.reshape(shape)
         cure = "Give each sample the input's shape, or that shape less the batch axis."
         if len(shape) == len(self.axes) and all(axis.symbol for axis in wrong):
@@ -108,15 +114,18 @@ def make_slots(inputs: Sequence[ModelInput], shapes: Shapes) -> list[Slot]:
     named = [each for each in inputs if each.name in shapes]
     types = input_types(named if len(named) == len(shapes) else list(inputs), shapes)
     spans = {name: [(lowest(dim), highest(dim)) for dim in kind.shape] for name, kind in types.items()}
-    lent = {symbol: span for each in named for symbol, span in zip(each.dims or (), spans[each.name])}
+    by_symbol = {symbol: span for each in named for symbol, span in zip(each.dims or (), spans[each.name])}
 
     def axis(each: ModelInput, index: int, dim: int | str) -> Axis:
         if isinstance(dim, int):
             return Axis(dim, dim)
         if each.name in spans:
             return Axis(*spans[each.name][index], dim)
-        # A batch is not open to doubt, since samples are gathered to fill it.
-        return Axis(*lent[dim], dim, is_borrowed=index > 0 or lent[dim][0] <= 1) if dim in lent else Axis(symbol=dim)
+        if dim not in by_symbol:
+            return Axis(symbol=dim)
+        low, high = by_symbol[dim]
+        is_gathered = index == 0 and low > 1  # samples are gathered to fill such a batch, so they cannot differ from it
+        return Axis(low, high, dim, is_borrowed=not is_gathered)
 
     def axes(each: ModelInput) -> tuple[Axis, ...] | None:
         if each.dims is not None:

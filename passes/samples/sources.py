@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -74,7 +74,8 @@ def _open_text(path: Path, slots: Sequence[Slot], tokenizer: Path | None, limit:
     def entries() -> Iterator[Entry]:
         lines = itertools.islice(sentences.read_lines(path).items(), limit)
         for index, (number, line) in enumerate(lines):
-            yield Entry(str(index), f"{path}:{number}", inputs.encode(line))
+            place = f"{path}:{number}"
+            yield Entry(str(index), place, inputs.encode(line, place))
 
     return Source(str(path), entries, {"lines": path, "tokenizer": tokenizer})
 
@@ -141,9 +142,19 @@ def _list_files(root: Path) -> list[str]:
 
 
 def _choose(names: list[str], limit: int | None) -> list[str]:
-    """In order of name; numbered names by number. A limit takes from each subfolder in turn, as they may be classes."""
-    is_series = len({re.sub("[0-9]+", "0", name) for name in names}) == 1
-    names = sorted(names, key=lambda name: ([*map(int, re.findall("[0-9]+", name))] if is_series else [], name))
-    turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
-    chosen = set(sorted(names, key=lambda name: next(turns[os.path.dirname(name)]))[:limit])
+    """A limit takes from each subfolder in turn, as they may be classes."""
+    names = _in_order(names)
+    taken: Counter[str] = Counter()
+    place_in_folder = {}
+    for name in names:
+        place_in_folder[name] = taken[os.path.dirname(name)]
+        taken[os.path.dirname(name)] += 1
+    chosen = set(sorted(names, key=place_in_folder.__getitem__)[:limit])
     return [name for name in names if name in chosen]
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """By name; or by number, if the names differ only in numbers."""
+    if len({re.sub("[0-9]+", "0", name) for name in names}) > 1:
+        return sorted(names)
+    return sorted(names, key=lambda name: ([int(digits) for digits in re.findall("[0-9]+", name)], name))

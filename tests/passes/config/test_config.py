@@ -66,6 +66,7 @@ def test_code_is_told_from_paths(tmp_path):
         ("quantization:\n  skip: [*head]", 5, ["quotes"]),
         ("passes:\n  - use: a.py:B", 5, ["exactly one of"]),
         ("passes:\n  - after: calibrate", 5, ["'passes.use' is missing"]),
+        ("shapes: {ratio: [1]}\nconstants: {ratio: 1}", 5, ["'ratio' is under `shapes` too"]),
         ("passes: [{use: a.py, after: x}]", 4, ["file.py:Name"]),
         ("prefix: my-model", 4, ["'prefix'"]),
         ("image:\n\tmean: 1", 5, ["spaces"]),

@@ -64,6 +64,14 @@ def test_lines_fill_the_inputs(folder, encoding, length, ids, mask, types):
     assert [array.tolist() for array in second.values()] == [ids, mask, types]
 
 
+def test_a_line_that_the_tokenizer_refuses_is_named(folder):
+    tokenizer = folder / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"unk_token": "[UNK]"', '"unk_token": "[?]"'))
+    project = Project(folder).configure(calibration={"data": "lines.txt"}, text={"tokenizer": "tokenizer.json"})
+    onnx.save(text_model(INPUTS.format("n")), folder / "model.onnx")
+    project.build().refused("the tokenizer refuses", "lines.txt:4")
+
+
 def test_a_build_from_text_and_its_mistakes(folder):
     project, text = Project(folder), {"tokenizer": "tokenizer.json"}
     onnx.save(text_model(INPUTS.format("n")), folder / "model.onnx")
