@@ -65,10 +65,17 @@ class Interface:
             for target, program in self.programs.items()
         ]
         return _template(file).render(
-            {name: getattr(self, name) for name in ("prefix", "weights", "sizes", "inputs", "outputs")},
+            prefix=self.prefix,
             PREFIX=self.prefix.upper(),
             programs=programs,
-            **{name: getattr(self, name) for name in ("max_rank", "states", "state_sizes", "stream_bytes")},
+            weights=self.weights,
+            sizes=self.sizes,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            max_rank=self.max_rank,
+            states=self.states,
+            state_sizes=self.state_sizes,
+            stream_bytes=self.stream_bytes,
             expression=lambda dim: render(dim, lambda symbol: f"sizes->{self._fields[symbol]}", "dim_"),
             **self.capacities,
             **more,
@@ -108,7 +115,10 @@ def _size_entry(size: Size) -> dict[str, Any]:
 
 
 def _spell(dim: Dim) -> int | str:
-    return dim if isinstance(dim, int) else symbol.name if (symbol := as_symbol(dim)) else repr(dim)
+    if isinstance(dim, int):
+        return dim
+    symbol = as_symbol(dim)
+    return symbol.name if symbol else repr(dim)
 
 
 def _describe(step: StepInfo) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from passes.codegen.layout import layout_header
 from passes.codegen.program import TEMPLATES, Program
 from passes.codegen.targets import Target
 
-FAST, HASTY, QUICK_TO_COMPILE = "-O2", "-O1", "-O0"
+FAST = "-O2"
+HASTY = "-O1"  # for a model that runs only a few samples during the build
+QUICK_TO_COMPILE = "-O0"  # for code that only calls kernels
 
 
 def library_sources(interface: Interface, compiler: Compiler, is_hasty: bool = False) -> Sources:
@@ -20,7 +22,8 @@ def library_sources(interface: Interface, compiler: Compiler, is_hasty: bool = F
     for target, program in interface.programs.items():
         _add_program(sources, program, target, interface.prefix, is_hasty)
     sources.compile("model.c", "model.o", QUICK_TO_COMPILE, scope)
-    for name in ["engine"] if compiler.architecture == "wasm32" else ["engine", "threads"]:
+    parts = ["engine"] if compiler.architecture == "wasm32" else ["engine", "threads"]
+    for name in parts:
         sources.copy(f"{name}.c", TEMPLATES / "bundle" / f"{name}.c")
         sources.compile(f"{name}.c", f"{name}.o", FAST, scope)
     return sources
@@ -64,14 +67,16 @@ def _add_program(sources: Sources, program: Program, target: Target, prefix: str
     add_kernels(sources, program.kernels, target, prefix)
     for index, text in enumerate(program.variants):
         if text:
-            sources.add(name := f"{tag}/variants_{index}.c", text)
+            name = f"{tag}/variants_{index}.c"
+            sources.add(name, text)
             is_shared = index == 0  # it serves later builds too
             _compile_for(target, sources, name, HASTY if is_hasty and not is_shared else FAST, prefix)
-    sources.add(name := f"{tag}/schedule.c", program.schedule)
-    _compile_for(target, sources, name, QUICK_TO_COMPILE, prefix)
+    sources.add(f"{tag}/schedule.c", program.schedule)
+    _compile_for(target, sources, f"{tag}/schedule.c", QUICK_TO_COMPILE, prefix)
 
 
 def _compile_for(target: Target, sources: Sources, name: str, level: str, prefix: str) -> None:
     tag = target.identifier
-    object_name = f"{tag}-{name.removeprefix(f'{tag}/').removesuffix('.c').replace('/', '-')}.o"
+    stem = name.removeprefix(f"{tag}/").removesuffix(".c").replace("/", "-")
+    object_name = f"{tag}-{stem}.o"
     sources.compile(name, object_name, level, f"-DOCTAVO_SCOPE={prefix}_{tag}", f"-DOCTAVO_TARGET={tag}", target=target)

@@ -10,9 +10,11 @@ from passes.codegen.program import CacheInfo, aligned
 
 @dataclass(frozen=True)
 class State:
+    """One pair of an input and an output. A run reads one of its sides and writes the other, so it may fail safely."""
+
     input: int
     output: int
-    sides: tuple[int, int]  # offsets in the stream's memory
+    sides: tuple[int, int]  # offsets in the stream's memory; the same twice, for a cache that only ever grows
     side_bytes: int
     is_cache: bool
     has_batch: bool  # its first axis is not for the state to decide
@@ -30,7 +32,8 @@ class StateSize:
 
 
 def lay_out(graph: Graph, caches: Mapping[str, CacheInfo], rank: int) -> tuple[list[State], int]:
-    """Each state, and the bytes of a stream. A record holds a side and up to `rank` sizes."""
+    """Each state, and the bytes of a stream."""
+    # They follow C's stream_head, all of int64: a phase, and for each state its side and up to `rank` sizes.
     states, offset = [], aligned(8 * (1 + len(graph.state) * (1 + rank)))
     outputs, own = list(graph.outputs), _own_symbols(graph)
     for name, output in graph.state.items():

@@ -47,6 +47,7 @@ def write_modules(interfaces: Sequence[Interface], compiler: Compiler, folder: P
         targets.append(target)
     _, probe = _build(probe_sources(targets, FAST, *targets[0].flags), compiler, "probe")
     (folder / "probe.wasm").write_bytes(probe)
+    interface = interfaces[-1]  # the inputs and outputs are the same in all
     for name in ("model.mjs", "model.d.mts"):
         text = interface.render(name, modules=modules, manifest=interface.manifest(), arrays=TYPED_ARRAYS, seed=SEED)
         (folder / name).write_bytes(text.encode())

@@ -74,7 +74,8 @@ def write_wheel(bundle: Path, name: str, version: str, folder: Path) -> Path:
     }
     record = f"{stem}.dist-info/RECORD"
     entries[record] = "".join([*(_record_line(*entry) for entry in entries.items()), f"{record},,\n"]).encode()
-    _write_archive(wheel := folder / f"{stem}-{tag}.whl", entries)
+    wheel = folder / f"{stem}-{tag}.whl"
+    _write_archive(wheel, entries)
     return wheel
 
 
@@ -143,7 +144,8 @@ def _write_archive(path: Path, entries: dict[str, bytes]) -> None:
     """It appears whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-        with zipfile.ZipFile(draft := Path(staging, path.name), "w") as archive:
+        draft = Path(staging, path.name)
+        with zipfile.ZipFile(draft, "w") as archive:
             for name, content in entries.items():
                 entry = zipfile.ZipInfo(name)  # dated 1980
                 entry.create_system, entry.external_attr = 3, 0o100644 << 16  # a plain file of Unix

@@ -36,29 +36,31 @@ def compare(
     inner = _inner_results(reference, graph)
     judge, count = Judge(reference, testbed, inner), len(testbed.judged)
     runners = _runners(testbed, inner, (reference, [*results.values(), *rounded]), (graph, [*results.values()]))
-    close = list(outcomes(runners, range(min(count, SAMPLES_BY_LAYER)), with_rows=True))
+    detailed = list(outcomes(runners, range(min(count, SAMPLES_BY_LAYER)), with_rows=True))
     if count >= WORTH_PLAIN_BUILDS:
-        del runners
+        del runners  # so that two pairs of models are never in memory together
         runners = _runners(testbed, inner, (reference, []), (graph, []))
-    for expected, found in chain(close, outcomes(runners, range(len(close), count))):
+    for expected, found in chain(detailed, outcomes(runners, range(len(detailed), count))):
         judge.add(expected.outputs, found.outputs)
 
     sqnr = {}
     for node, result in results.items():
-        pairs = [(expected.rows[result], found.rows[result]) for expected, found in close]
+        pairs = [(expected.rows[result], found.rows[result]) for expected, found in detailed]
         # A count of boxes may differ between the models, and a width between samples.
         if alike := [(a.ravel(), b.ravel()) for a, b in pairs if a.shape == b.shape]:
             sqnr[node] = Sqnr()
             sqnr[node].add(*map(np.concatenate, zip(*alike)))
-    values = {name: np.concatenate([expected.rows[name] for expected, _ in close]) for name in rounded}
+    values = {name: np.concatenate([expected.rows[name] for expected, _ in detailed]) for name in rounded}
     return Comparison(judge.verdict(), sqnr, values)
 
 
 def results_of(graph: Graph, layer: Node) -> Iterator[str]:
     """A layer's output, and what its scales, its residual and its activation then make of that."""
-    yield (tensor := joined_sums(graph, layer))
+    tensor = joined_sums(graph, layer)
+    yield tensor
     while (node := graph.only_consumer(tensor)) and isinstance(node.op, Map):
-        yield (tensor := node.output)
+        tensor = node.output
+        yield tensor
 
 
 def _inner_results(reference: Graph, graph: Graph) -> list[str]:

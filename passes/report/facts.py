@@ -34,7 +34,7 @@ class Tensor:
 class Sizes:
     float_bytes: int | None  # of the weights before quantization
     weight_bytes: int
-    macs: int  # at the largest input
+    macs: int  # at the typical sizes
     int8_work: float  # the share of those that are in 8 bits
     wide_time: float | None  # the share of the layers' predicted time that those take which are wider than usual
 

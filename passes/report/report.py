@@ -59,7 +59,8 @@ def _refuse_ruin(verdict: Verdict, plan: Plan, reference: Graph, context: Contex
 
 
 def _wide_time(plan: Plan) -> float | None:
-    return sum(each.cycles for each in plan.choices.values() if each.reason) / plan.cycles if plan.cycles else None
+    wide = [choice for choice in plan.choices.values() if choice.reason]  # only a widened layer has a reason
+    return sum(choice.cycles for choice in wide) / plan.cycles if plan.cycles else None
 
 
 def gather(graph: Graph, context: Context) -> Facts:

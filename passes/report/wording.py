@@ -26,8 +26,10 @@ def percent(share: float) -> str:
 
 
 def amount(count: float, unit: str = "B") -> str:
-    factor, prefix = next(step for step in [(1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")] if max(count, 1) >= step[0])
-    return f"{count / factor:.{1 if prefix else 0}f} {prefix}{unit}"
+    for factor, prefix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if count >= factor:
+            return f"{count / factor:.1f} {prefix}{unit}"
+    return f"{count:.0f} {unit}"
 
 
 def basis(verdict: Verdict) -> str:
