@@ -99,18 +99,27 @@ class Materials:
             graph = import_model(model, shapes, usage)
         graph = with_state(graph, self._pairs, is_given=config.state is not None)
         checked_axes(graph, config.keep_last)  # a slip should not wait for calibration
-        alike = list(graph.state)[1:]  # a decoder has dozens
-        for name in (name for name in shapes if name not in config.shapes and name not in alike):
-            if any(slot.name == name and slot.is_unbounded for slot in self._slots):
-                sizes = ", ".join(str(Axis(*span)) for span in shapes[name])
-                reason = "with room for a stream" if self._state.grows else "as the samples do"
-                log.info("Input %r takes [%s], %s. For other sizes, set `shapes`.", name, sizes, reason)
+        self._tell_shapes(shapes, untold={*config.shapes, *list(graph.state)[1:]})  # a decoder has dozens of caches
         for loaded in self._all_loaded():
             loaded.is_seeded = SEED in graph.inputs
         if graph.state:
             carry_state(graph, self._state, self._all_loaded(), self.context.toolchain)
         self._inputs = []  # whose defaults are parts of the model
         return graph, self._with_samples()
+
+    def _tell_shapes(self, shapes: Any, untold: set[str]) -> None:
+        for slot in self._slots:
+            if slot.name not in shapes or slot.name in untold or not slot.is_unbounded:
+                continue
+            spans = list(shapes[slot.name])
+            if self._state.grows:
+                reason = "with room for a stream"
+            elif not self._sources or spans == [(axis.low, axis.high) for axis in slot.axes or ()]:
+                reason = "like the other inputs"  # whose sizes are in `shapes`, or in the model
+            else:
+                reason = "as the samples do"
+            sizes = ", ".join(str(Axis(*span)) for span in spans)
+            self.context.log.info("Input %r takes [%s], %s. For other sizes, set `shapes`.", slot.name, sizes, reason)
 
     def _shapes(self) -> Any:
         shapes: Any = self.context.config.shapes

@@ -79,6 +79,9 @@ def test_a_build_from_text_and_its_mistakes(folder):
     assert "tokenizer: tokenizer.json" in (folder / "new.yaml").read_text()
     project.configure(calibration={"data": "lines.txt"}, text=text).build().succeeded()
     assert runtime.load(project.output).inputs[0].shape == (1, 4)
+    project.configure(calibration={"data": "lines.txt"}, text=text, shapes={"input_ids": ["1..2", "1..9"]})
+    printed = project.build("--stop-after", "infer_shapes").succeeded().out
+    assert "'attention_mask' takes [1..2, 1..9], like the other inputs" in printed
 
     project.configure(calibration={"data": "lines.txt"}).build().refused("text: {tokenizer")
     project.configure(calibration={"data": "lines.txt"}, text={"tokenizer": "lines.txt"}).build().refused(
