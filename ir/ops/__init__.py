@@ -10,7 +10,7 @@ from ir.ops.integer_attention import QAttention
 from ir.ops.movement import Concat, Expand, Gather, Iota, Observe, Pad, Reshape, Sizes, Slice, Transpose
 from ir.ops.recurrent import Recurrent
 from ir.ops.reductions import Accumulate, ArgReduce, Reduce
-from ir.ops.regions import RoiAlign
+from ir.ops.roi_align import RoiAlign
 from ir.ops.rows import Attention, MatMul, Normalize, Softmax
 from ir.ops.selection import NonMaxSuppression, NonZero, TopK, Trim
 from ir.ops.sizes import Measure, Require

@@ -170,14 +170,19 @@ class SensitivityProbe:
 def _steadied(graph: Graph, node: Node, energy: Array, gradient: Array) -> Array:
     """On a few rows, some input channel's gradient is near zero by chance, and it would get far too coarse a scale.
 
-    So the energy is mixed with what it would be if the filters' gradients were unrelated, Σ_o weight_oc² · g_o².
+    So the energy is mixed with a prior: what it would be if the filters' gradients were unrelated, at the same total.
+
+        prior_c ∝ Σ_o weight_oc² · g_o²
+        steadied = (rows · energy + PRIOR_ROWS · prior) / (rows + PRIOR_ROWS)
     """
     rows = gradient.size // max(1, gradient.shape[-1])
     if rows > STEADY_ROWS or is_depthwise(graph, node):
         return energy
     weights = filters(graph, node)
-    unrelated = by_channel((_energy(gradient).reshape(len(weights), 1, -1) @ np.square(weights))[:, 0], node)
-    return (rows * energy + PRIOR_ROWS * unrelated * energy.sum() / (unrelated.sum() + TINY)) / (rows + PRIOR_ROWS)
+    of_filters = _energy(gradient).reshape(len(weights), 1, -1)  # by group
+    unrelated = by_channel((of_filters @ np.square(weights))[:, 0], node)
+    weighted_prior = PRIOR_ROWS * unrelated * energy.sum() / (unrelated.sum() + TINY)
+    return (rows * energy + weighted_prior) / (rows + PRIOR_ROWS)
 
 
 def _direction(trace: Trace, name: str, weight: Array, rng: np.random.Generator) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ir import Array
 from passes.calibration.statistics import TensorSample
-from passes.evaluation.media import Medium, colour_axis, planes
+from passes.evaluation.media import Medium, inputs_of, planes
 from passes.support.picking import spread
 from passes.support.store import Sample, fingerprint
 
@@ -39,13 +39,12 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, media: Mapping[str, Medium], tensors: Mapping[str, TensorSample]) -> "Signature":
-        peaks = [np.zeros(0, np.float32)]
+        peaks = []
         for seen in spread(list(tensors.values()), TENSORS):
             highs = np.nan_to_num(np.array(spread(seen.extremes[1], CHANNELS)), posinf=0, neginf=0)
             peaks.append(_unit(highs) * np.sqrt(len(highs), dtype=np.float32))
-        names = (name for name in media if media[name] == "picture" and colour_axis(sample[name]) is not None)
-        pictures = [_thumbnail(sample[name]) for name in names]
-        return cls(fingerprint(sample), np.concatenate(peaks), _unit(np.concatenate([peaks[0], *pictures])))
+        thumbnails = [_thumbnail(sample[name]) for name in inputs_of("picture", sample, media)]
+        return cls(fingerprint(sample), _joined(peaks), _unit(_joined(thumbnails)))
 
 
 def families(signatures: Sequence[Signature]) -> list[list[int]]:
@@ -100,6 +99,10 @@ def _thumbnail(picture: Array) -> Array:
         starts = np.arange(THUMBNAIL_SIDE + 1) * size
         cells = np.add.reduceat(cells.take(range(starts[-1]), axis), starts[:-1], axis)
     return np.nan_to_num(cells - cells.mean((-2, -1), keepdims=True), posinf=0, neginf=0).ravel()
+
+
+def _joined(vectors: list[Array]) -> Array:
+    return np.concatenate(vectors) if vectors else np.zeros(0, np.float32)
 
 
 def _unit(vector: Array) -> Array:

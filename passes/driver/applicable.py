@@ -38,7 +38,9 @@ def check_for_model(config: Config, given: Literal["float", "quantized", "locked
         _refuse(["calibration.limit"], "there are no samples", "or set `calibration.data`")
 
 
-def check_for_samples(config: Config, has_pictures: bool, input_types: list[np.dtype]) -> None:
+def check_for_samples(config: Config, has_pictures: bool, has_text: bool, input_types: list[np.dtype]) -> None:
+    if config.text.tokenizer and not has_text:
+        _refuse(["text.tokenizer"], "no samples are text", "or give a .txt file of lines")
     chosen = [key for key in _chosen(config) if _lies_in(key, ("image",))]
     if not has_pictures:
         unused = [key for key in chosen if key == "image.resize" or not config.image.embed]

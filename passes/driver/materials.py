@@ -63,7 +63,8 @@ class Materials:
         self._slots = self._state.optional(self._slots)
         self._sources = {} if self._locked else self._open(calibration)
         has_pictures = any(source.picture for source in self._sources.values())
-        applicable.check_for_samples(config, has_pictures, [slot.dtype for slot in self._slots])
+        has_text = any(source.is_text for source in self._sources.values())
+        applicable.check_for_samples(config, has_pictures, has_text, [slot.dtype for slot in self._slots])
         self._loaded: dict[str, Loaded] = {}
         self._load([role for role, source in self._sources.items() if not source.files])  # code: only its results tell
 

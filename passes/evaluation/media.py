@@ -1,6 +1,6 @@
 """Telling which inputs are pictures, and which are sounds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import networkx as nx
@@ -33,6 +33,12 @@ def media_of(graph: Graph, samples: Sequence[Sample]) -> dict[str, Medium]:
         elif any(_is_wave(sample[name], has_window) for sample in seen):
             media[name] = "sound"
     return media
+
+
+def inputs_of(medium: Medium, sample: Sample, media: Mapping[str, Medium]) -> list[str]:
+    """By name. In this one sample, a picture may be too small to count."""
+    names = [name for name in media if media[name] == medium]
+    return [name for name in names if medium != "picture" or colour_axis(sample[name]) is not None]
 
 
 def colour_axis(x: Array) -> int | None:

@@ -69,9 +69,8 @@ class Pool:
     def stand_ins(self) -> Samples:
         """For held-out samples, if there are none and some can be derived."""
         is_wanted = self.split.families and not self.split.held_out
-        return self._followed_by(stand_ins(self.media.values(), self.split.firsts) if is_wanted else [])[
-            len(self._real) :
-        ]
+        variants = stand_ins(self.media.values(), self.split.firsts) if is_wanted else []
+        return self._followed_by(variants)[len(self._real) :]
 
     def _followed_by(self, variants: Sequence[Variant]) -> Samples:
         real = self._real

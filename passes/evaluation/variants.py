@@ -7,16 +7,18 @@ suit the level of the samples' sound clip a louder one and erase a quieter one.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 import numpy as np
 
 from ir import Array
-from passes.evaluation.media import Medium, colour_axis, planes
+from passes.evaluation.media import Medium, inputs_of, planes
 from passes.support.picking import GOLDEN_RATIO, MOST_HELD_BACK
 from passes.support.store import Sample
 
 LOUDER, QUIETER = 2.0, 0.01  # 6 dB up and 40 dB down: a microphone's distance and gain easily make that much
+WAYS = 4  # to reframe a picture: by its quarters, clockwise from the top left
 PICTURE_VARIANTS = 16  # a seventh more runs for the usual count of samples
 
 Change = Callable[[Array, np.random.Generator], Array]
@@ -36,10 +38,7 @@ class Variant:
 
     def of(self, sample: Sample, media: Mapping[str, Medium], seed: int) -> Sample:
         """Inputs of one size, such as a pair of frames, are changed alike."""
-        if self.kind in ("flat", "reframed"):
-            names = [name for name in media if media[name] == "picture" and colour_axis(sample[name]) is not None]
-        else:
-            names = [name for name in media if media[name] == "sound"]
+        names = inputs_of("picture" if self.kind in ("flat", "reframed") else "sound", sample, media)
         return sample | {name: self.change(sample[name], np.random.default_rng(seed)) for name in names}
 
 
@@ -61,8 +60,9 @@ def stand_ins(media: Collection[Medium], donors: Sequence[int]) -> list[Variant]
     """
     if "picture" not in media:
         return []
-    count, rounds = min(MOST_HELD_BACK, 4 * len(donors)), len(donors)
-    return [_reframed((turn % rounds + turn // rounds) % 4, donors[turn % rounds]) for turn in range(count)]
+    # Each donor starts with another way, so that the first few already hold them all.
+    every = (_reframed((turn + first) % WAYS, donor) for turn in range(WAYS) for first, donor in enumerate(donors))
+    return list(islice(every, MOST_HELD_BACK))
 
 
 def _reframed(way: int, donor: int) -> Variant:
@@ -70,13 +70,14 @@ def _reframed(way: int, donor: int) -> Variant:
 
     def change(x: Array, rng: np.random.Generator) -> Array:
         result = x.copy()
-        source, (height, width) = planes(x), planes(x).shape[-2:]
+        source, target = planes(x), planes(result)
+        height, width = source.shape[-2:]
         if way % 2 and height == width:
-            planes(result)[...] = np.rot90(source, way, (-2, -1))
+            target[...] = np.rot90(source, way, (-2, -1))
         else:
-            rows = (np.arange(height) + way // 2 * height) // 2
-            columns = (np.arange(width) + (way in (1, 2)) * width) // 2
-            planes(result)[...] = source[..., rows[:, None], columns[::-1]]
+            doubled = source.repeat(2, axis=-2).repeat(2, axis=-1)
+            top, left = (height if way in (2, 3) else 0), (width if way in (1, 2) else 0)
+            target[...] = np.flip(doubled[..., top : top + height, left : left + width], axis=-1)
         return result
 
     return Variant("reframed", "reframed", change, donor)

@@ -36,6 +36,7 @@ class Source:
     files: Mapping[str, Path]  # all that it reads, by names that do not depend on where it lies; none for code
     count: int | None = None
     picture: PictureInput | None = None  # if the entries are pixels
+    is_text: bool = False
 
 
 def open_source(
@@ -77,7 +78,7 @@ def _open_text(path: Path, slots: Sequence[Slot], tokenizer: Path | None, limit:
             place = f"{path}:{number}"
             yield Entry(str(index), place, inputs.encode(line, place))
 
-    return Source(str(path), entries, {"lines": path, "tokenizer": tokenizer})
+    return Source(str(path), entries, {"lines": path, "tokenizer": tokenizer}, is_text=True)
 
 
 def _numbered(samples: Iterable[Any], place: str) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -52,13 +52,6 @@ def digest(*parts: str | bytes) -> str:
     """A key. The parts are hashed one by one, so moving text from one to the next changes it."""
     encoded = (part if isinstance(part, bytes) else part.encode(errors="surrogatepass") for part in parts)
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in encoded)).hexdigest()
-
-
-def remember(key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` returns, or what it returned for this key before."""
-    if (content := fetch(key)) is None:
-        store(key, content := make())
-    return content
 
 
 def fetch(key: str) -> bytes | None:

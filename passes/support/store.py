@@ -79,7 +79,10 @@ def naming(samples: Sequence[Sample], index: int) -> Iterator[None]:
     try:
         yield
     except runtime.InputError as error:
-        cure = "Mend it, or leave it out. If its size should do, the export fixed that size: export the model again."
+        cure = (
+            "Mend it, or leave it out. Tokens must come from the model's own tokenizer.\n"
+            "If its size should do, the export fixed that size: export the model again."
+        )
         raise UserError(f"the sample is refused: {error}", place=place_of(samples, index), cure=cure) from None
 
 

@@ -21,7 +21,7 @@ from ir.ops import (
     Window,
 )
 from ir.ops.base import numbers
-from ir.ops.regions import RoiAlign
+from ir.ops.roi_align import RoiAlign
 from ir.tensors import CODE, FLOAT
 
 CHANNELS_FIRST, CHANNELS_LAST, HEADS_FIRST = (0, 3, 1, 2), (0, 2, 3, 1), (0, 2, 1, 3)

@@ -17,7 +17,7 @@ from ir.ops import (
     TopK,
     Trim,
 )
-from ir.ops.regions import MOST_POINTS, RoiAlign
+from ir.ops.roi_align import MOST_POINTS, RoiAlign
 from passes.codegen.convolution.tied import look_up_filters
 from passes.codegen.layout import PANEL
 from passes.codegen.lowerings.movement import copy_whole

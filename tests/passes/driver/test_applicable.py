@@ -43,6 +43,7 @@ QUANTIZED = {"model": "quantized.onnx"}
         ({"calibration": {"data": "samples.npz", "percentile": 99}}, "calibration.percentile"),
         ({"precision": "float32", "calibration": {"limit": 3}}, "calibration.limit"),
         ({"image": {"mean": 0.5}}, "image.mean"),
+        ({"text": {"tokenizer": "tokenizer.json"}}, "text.tokenizer"),
         ({"image": {"embed": True, "resize": 8}}, "image.resize"),
         ({"model": "bytes.onnx", "calibration": {"data": "a.png"}, "image": {"std": 0.5}}, "image.std"),
     ],

@@ -178,4 +178,5 @@ def test_entries_are_shared_safely_bounded_and_optional(tmp_path, monkeypatch):
     shutil.copy(cache.folder() / "3", cache.folder() / "4")
     assert cache.fetch("4") is None
     monkeypatch.setenv("OCTAVO_CACHE", str(cache.folder() / "0"))  # a file
-    assert cache.remember("key", lambda: b"made") == b"made"
+    cache.store("key", b"made")
+    assert cache.fetch("key") is None
