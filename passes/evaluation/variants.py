@@ -85,7 +85,7 @@ def _reframed(way: int, donor: int) -> Variant:
 
 def _on_flat_ground(turn: int) -> Variant:
     """The grounds are black, white, grays between them, and now and then a colour of the picture's own."""
-    brightness = (0.0, 1.0)[turn] if turn < 2 else turn * GOLDEN_RATIO % 1
+    brightness = (0.0, 1.0)[turn] if turn < 2 else (0.5 + (turn - 2) * GOLDEN_RATIO) % 1
     is_blank, is_coloured = turn % 4 == 2, turn % 5 == 4
 
     def change(x: Array, rng: np.random.Generator) -> Array:
