@@ -27,7 +27,9 @@ EVENNESS = (0, *np.geomspace(0.5, 4, 7))  # how far scales move towards those th
 RECORD_MARGIN = 3  # over n samples: about how far, as a share of its range, a channel's next record lies beyond
 HELD_OUT = 2  # the outermost samples of each channel stand in for data yet to come
 CLIPPING_COST = 5  # only a sample's extreme is known, and it has neighbours that are nearly as large
-LEAST_SHARE = 0.3  # of the mean channel's harm: below that, a finer scale gains nothing and risks clipping
+# Of the mean channel's harm. Below that, a finer scale gains little, risks clipping, and rounds the channel's weights
+# away. EfficientNet and MobileNetV3 lose 1 dB at half of it, and most models as much at five times.
+LEAST_SHARE = 0.6
 FEW_SAMPLES_SHARE = 16  # added for one sample, in which many channels never wake, and less and less for more
 # A filter's scale, in its weights' root mean square: its peak is about 4 of those, and a narrow run costs a bit more.
 WIDE_WEIGHT_SCALE, NARROW_WEIGHT_SCALE = 4 / INT8_WEIGHTS.limit, 8 / INT8_WEIGHTS.limit
