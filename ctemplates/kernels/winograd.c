@@ -207,8 +207,7 @@ static void compute_panels(const winograd_args *a, const tile_block *b, size_t i
 {
     const size_t points = points_of(a->kind), side = out_of(a->kind) + 2, panel_bytes = b->steps * PANEL_STEP_BYTES;
     const size_t panel_sums = b->count * a->tile_sums;
-    multiplier *const plain = a->kind == OF_FLOATS ? KERNEL(multiply_floats) : KERNEL(multiply_int16);
-    multiplier *const multiply = b->row_terms ? a->paired->multiply : plain;
+    multiplier *const multiply = b->row_terms ? a->paired->multiply : a->multiply;
     panel p = {.steps = b->steps, .ahead_rows = b->count, .spacing = panel_bytes, .sum_spacing = panel_sums * sizeof(vi)};
     for (size_t point = 0, place = index * points; point < points; point++)
         for (size_t k = 0; k < count; k += p.count, place += p.count) {

@@ -22,6 +22,7 @@ typedef struct {
     size_t band_panels;       /* those whose sums wait together for the output transform */
     const uint8_t *weights;   /* for each band, its panels at each point */
     const int32_t *offsets;   /* NULL for floats */
+    multiplier *multiply;     /* unless they are paired */
     const pairing *paired;    /* or NULL */
     size_t plane_bytes;       /* from one point's transformed inputs to the next's */
     size_t tile_sums;         /* vectors, from one tile's sums to the next's */

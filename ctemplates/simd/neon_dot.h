@@ -2,6 +2,7 @@
 #include "simd/aarch64.h"
 
 enum { CODE_ROWS = 6 };
+enum { LIMB_OFFSET = 128 }; /* for kernels/limbs.c: an int16 less this is two signed bytes */
 
 #define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;

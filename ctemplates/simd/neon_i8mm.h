@@ -2,8 +2,10 @@
 #include "simd/aarch64.h"
 
 enum { CODE_ROWS = 6 };
+enum { LIMB_OFFSET = -32768 }; /* for kernels/limbs.c: an int16 less this is two unsigned bytes */
 
 /* Unlike neon_dot.h, it multiplies unsigned codes, so none need be flipped. */
+#define OCTAVO_DOT_PRODUCTS /* a run is the whole sum */
 typedef nu run_sum;
 
 INLINE run_sum run_add(run_sum sum, nu x, nu w)

@@ -33,6 +33,7 @@ class Target:
     int16_cycles: float = 1.25
     float_cycles: float = 1.03
     paired_cycles: float = 0  # of one multiplication among paired products, if it has kernels/paired.c
+    has_limbs: bool = False  # its int16 products go through kernels/limbs.c
     sparse: SparseCosts | None = None  # if it has kernels/sparse.c
 
     @property
@@ -66,9 +67,9 @@ _BEST_FIRST = [
            code_cycles=1.2, int16_cycles=1.2, float_cycles=1.0, sparse=_AVX2_SPARSE),
     Target("avx2", _AVX2, "x86_64", "CPU_AVX2", register_bytes=32, sparse=_AVX2_SPARSE),
     Target("neon-i8mm", (MATRIX_PRODUCTS,), "aarch64", "CPU_NEON_I8MM", narrow=False, registers=32,
-           code_cycles=1.2, int16_cycles=8.0, float_cycles=2.0),
+           code_cycles=1.2, int16_cycles=4.0, float_cycles=2.0, has_limbs=True),
     Target("neon-dot", (DOT_PRODUCTS,), "aarch64", "CPU_NEON_DOT", narrow=False, signed=True, registers=32,
-           code_cycles=2.0, int16_cycles=8.0, float_cycles=2.0),
+           code_cycles=2.0, int16_cycles=5.2, float_cycles=2.0, has_limbs=True),
     Target("neon", (), "aarch64", signed=True, registers=32,
            code_cycles=8.0, widen_cycles=6.0, int16_cycles=8.1, float_cycles=4.0),
     Target("wasm-vnni", _RELAXED, "wasm32", "CPU_WASM_VNNI", narrow=False,

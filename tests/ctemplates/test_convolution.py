@@ -12,7 +12,7 @@ from passes.codegen import convolution, lower
 from passes.codegen.legalize import legalize
 from passes.codegen.runs import lane_limit, lanes, longest_safe_run
 from passes.codegen.targets import TARGETS
-from tests.machines import Machine
+from tests.machines import MACHINES, Machine
 from tests.support.layers import convolve, int8_weights, pairable
 from tests.support.sweeps import Sweep, extreme, ordinary
 
@@ -147,6 +147,25 @@ def test_paired_products_and_16_bit_codes_are_exact_at_their_limits(seed):
     sweep.check()
     paired = {"gemm int8, paired", "gemm int16, paired", "winograd int16, paired", "gemm int8, paired + depthwise 3x3"}
     assert paired <= set(kernels_of(sweep, "avx512-vnni"))
+
+
+@pytest.mark.parametrize("name", ["neon-dot", "neon-i8mm", "neon-dot-zig"])
+def test_limbs_are_exact_at_the_ends_of_int16(name):
+    sweep = Sweep()
+    for rows, depth, limit in [(12, 32, 32639), (61, 46, 32639), (25, 530, 32639), (7, 64, 32639), (30, 64, 32767)]:
+        x = sweep.data(
+            "float32", (rows, depth), lambda rng, _, shape: rng.choice([0, 127, 128, 255, 256, 32767], shape)
+        )
+        weights = sweep.rng.choice([-129, -128, -1, 0, 127, 128], (40, 1, 1, depth)).astype(np.int16)
+        weights[:, 0, 0, 5] = sweep.rng.choice([limit, -limit], 40)
+        codes, zeros = sweep.emit(Quantize(32767), x, 1.0, 0.0), np.full(depth, sweep.pick(0, 900), np.int16)
+        sweep.expect(sweep.emit(QConv(), codes, weights, np.ones(40), np.zeros(40), zeros))
+    sweep.expect(pairable(sweep, (1, 20, 20, 40), 4095, 48, **PADDED))  # whose transformed codes have both signs
+    graph, inputs = sweep.finish(sweep.results), next(sweep.samples())
+    program = lower(graph, TARGETS[MACHINES[name].target])
+    assert program.schedule.count("multiply_int16_by_limbs") == 5
+    assert any("winograd" in step.kernel for step in program.steps)
+    np.testing.assert_equal(MACHINES[name].load(graph).run(inputs), interpret(graph, inputs))
 
 
 @pytest.mark.parametrize("choice", [0, 1])

@@ -7,6 +7,7 @@ from ir.tensors import CODE, FLOAT, WIDE_CODE
 from passes.codegen.convolution.filters import Filters
 from passes.codegen.convolution.kernel import Kernel
 from passes.codegen.convolution.layer import Layer
+from passes.codegen.convolution.limbs import int16_multiplier
 from passes.codegen.convolution.operands import feature_map, finish
 from passes.codegen.convolution.pairing import paired_row_cycles, pairing
 from passes.codegen.convolution.winograd import suits_floats
@@ -119,7 +120,7 @@ class Product:
         elif layer.dtype == FLOAT:
             self.label, self.multiplier, self.weights = "gemm float", "floats", filters.as_floats()
         elif layer.dtype == WIDE_CODE:
-            self.label, self.multiplier = "gemm int16", "int16"
+            self.label, self.multiplier = "gemm int16", int16_multiplier(step, layer.limit)
         elif _is_widened(layer, target):
             self.label, self.multiplier, self.form, self.steps = "gemm int16", "int16", "WIDENED", 2 * layer.steps
             self.weights = filters.repacked("weights_as_int16", filters.panels * self.steps * PANEL_STEP)

@@ -10,6 +10,7 @@ from ir.tensors import CODE, FLOAT, WIDE_CODE
 from passes.codegen.convolution.filters import Filters
 from passes.codegen.convolution.kernel import Kernel
 from passes.codegen.convolution.layer import INT16_MAX, Layer
+from passes.codegen.convolution.limbs import int16_multiplier
 from passes.codegen.convolution.operands import feature_map, finish
 from passes.codegen.convolution.pairing import paired_row_cycles, pairing
 from passes.codegen.costs import STREAM_BYTES, TILE_MULTIPLE, finish_cycles
@@ -26,6 +27,7 @@ INPUT_CYCLES, OUTPUT_CYCLES = 100.0, 130.0
 WEIGHT_GROWTH = 8  # of int8 weights, once transformed: 36 points of 16 bits for 9 taps
 STREAM_SHARE = 0.5  # such weights crowd others out of the last cache
 LEAST_BLOCK_TILES = 18  # enough to pay for streaming the weights
+LARGEST_POINT = 144 * 128  # of a transformed weight, in either form
 CODE_SUM = 2**25 - 1  # the largest that F(4x4, 3x3) can recover
 # F(2x2, 3x3) needs 4 top + 9 limit <= INT16_MAX to be paired, and sums under 2^29.
 WIDE_TOP, WIDE_LIMIT, WIDE_SUM = 4095, 1820, 2**29 - 1
@@ -133,6 +135,7 @@ def _lower(step: Step, filters: Filters) -> None:
     size = filters.panels * points * steps * PANEL_STEP
     weights = filters.repacked("winograd_weights", size, "winograd", kind=kind, source=source, band_panels=band)
     label = "winograd int16" if filters.reads_codes else "winograd float"
+    multiplier = int16_multiplier(step, LARGEST_POINT) if filters.reads_codes else "floats"
     paired: Value = None
     if _paired_row_cycles(layer, target) < _plain_row_cycles(layer, target) and _may_pair(filters):
         paired, label = pairing(step, weights, filters.panels * points, steps, None, None), label + ", paired"
@@ -155,6 +158,7 @@ def _lower(step: Step, filters: Filters) -> None:
         band_panels=band,
         weights=weights,
         offsets=filters.offsets,
+        multiply=Code(f"KERNEL(multiply_{multiplier})"),
         paired=paired,
         plane_bytes=plane_bytes,
         tile_sums=tile_sums,
