@@ -41,6 +41,21 @@ INLINE void copy_elements(box plane, size_t unit)
             copy_bytes(box_target(plane, row, column), box_source(plane, row, column), unit);
 }
 
+/* Every other element of the source goes to a dense row. The last is left to the end: its neighbour may not exist. */
+INLINE void copy_alternate(box plane, size_t unit)
+{
+    const size_t lanes = sizeof(vb) / unit;
+    for (size_t row = 0; row < plane.rows.count; row++) {
+        const uint8_t *source = box_source(plane, row, 0);
+        uint8_t *target = box_target(plane, row, 0);
+        size_t left = plane.columns.count;
+        for (; left > lanes; left -= lanes, source += 2 * sizeof(vb), target += sizeof(vb))
+            STORE(vb, target, vb_unzip(LOAD(vb, source), LOAD(vb, source + sizeof(vb)), unit, 0));
+        for (; left; left--, source += 2 * unit, target += unit)
+            copy_bytes(target, source, unit);
+    }
+}
+
 /* Each row of the target is dense, and repeats one element. */
 INLINE void fill_rows(box plane, size_t unit)
 {

@@ -51,6 +51,17 @@ def test_slice():
     sweep.check()
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_every_other_element(dtype):
+    sweep = Sweep()
+    for size in (31, 32, 33, 67):
+        x = sweep.data(dtype, (3, size))
+        for start in (0, 1):
+            sweep.expect(sweep.slice(x, 1, start, ceil_div(size - start, 2), 2))
+    sweep.check()
+    assert any(step.kernel == "copy_alternate" for step in lower(sweep.finish(sweep.results), TARGETS["avx2"]).steps)
+
+
 def test_every_nth_row_is_read_in_place():
     sweep = Sweep()
     x = sweep.map("Neg", sweep.data("float32", (1, 30, 21)))

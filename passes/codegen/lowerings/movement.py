@@ -8,6 +8,7 @@ from passes.codegen.lowerings.walks import SINGLE, Axis, Walk, byte_strides, cal
 from passes.codegen.step import Address, Step, lowering
 
 VECTOR_BYTES = 16  # of the shuffles that transpose
+SHUFFLED_BYTES = (1, 4)  # the elements that those take
 MOVE_BYTES = (1, 2, 3, 4, 8, 12, 16, 32)  # runs that are moved as one element
 
 
@@ -24,6 +25,8 @@ def copy(
     is_short = isinstance(last.size, int) and last.size * run < VECTOR_BYTES
     if last.target == run and last.source == 0 and VECTOR_BYTES % run == 0 and not is_short:
         return Walk("copy", ("fill_rows", run), source, target, axes)
+    if (last.source, last.target) == (2 * run, run) and run in SHUFFLED_BYTES and not (adjacent or is_short):
+        return Walk("copy", ("copy_alternate", run), source, target, axes)
     if last.target == run and adjacent and (block := _block(last, adjacent, run)):
         others = [axis for axis in axes[:-1] if axis is not adjacent]
         return Walk("copy", ("transpose_plane", run, *block), source, target, [*others, last, adjacent])
@@ -34,7 +37,7 @@ def _block(rows: Axis, columns: Axis, unit: int) -> tuple[int, int] | None:
     """The height and width that `transpose_block` can take at a time, if there are any."""
     lanes = VECTOR_BYTES // unit
     height, width = (min(axis.size, lanes) if isinstance(axis.size, int) else lanes for axis in (rows, columns))
-    if unit not in (1, 4):
+    if unit not in SHUFFLED_BYTES:
         return None
     if height == width == lanes:
         return lanes, lanes
