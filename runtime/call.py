@@ -1,6 +1,6 @@
 """One call into a bundle's library: from the caller's arrays to C's pointers, and back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,8 +44,8 @@ class Call:
         self.library, self.handle, self.pool = library, handle, pool
         self.manifest = manifest  # as C sees the model
         self.visible = manifest.without_state() if serves_streams else manifest  # as the caller does
-        self.inputs = [(i, tensor) for i, tensor in enumerate(manifest.inputs) if tensor in self.visible.inputs]
-        self.outputs = [(i, tensor) for i, tensor in enumerate(manifest.outputs) if tensor in self.visible.outputs]
+        self.inputs = _numbered(self.visible.inputs, among=manifest.inputs)
+        self.outputs = _numbered(self.visible.outputs, among=manifest.outputs)
 
         scratch = threads * manifest.scratch_bytes  # it comes first, and has room for the upper bounds of any sizes
         self.workspace = _from_buffer(allocate(scratch + manifest.arena_bytes, scratch if manifest.sizes else 0))
@@ -163,3 +163,8 @@ class Call:
         dims = ffi.new("int64_t[]", rank)
         self.library.shape(index, self.sizes, dims)
         return tuple(dims)
+
+
+def _numbered(tensors: Sequence[Tensor], among: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
+    indices = {tensor.name: index for index, tensor in enumerate(among)}
+    return [(indices[tensor.name], tensor) for tensor in tensors]

@@ -115,7 +115,8 @@ class PerRow:
     def noise(self, seen: TensorStatistics) -> Array:
         """mean((peak / levels)²) * scale² / 12"""
         peaks = self._magnitudes(seen).max(1)
-        peaks = np.max([np.roll(peaks, shift) for shift in range(self.taps)], axis=0)  # as if neighbours were unalike
+        for _ in range(1, self.taps):  # a patch has the greatest of its pixels' peaks, as if neighbours were unalike
+            peaks = np.maximum(peaks, np.roll(peaks, 1))
         return np.square(peaks / self.levels, dtype=np.float64).mean() / 12 * self.scales**2
 
     def _magnitudes(self, seen: TensorStatistics) -> Array:
