@@ -20,25 +20,26 @@ INLINE size_t tile_reach(const row_shape s) { return (s.tile - 1) * s.stride + (
 /* Where one tile covers the row, the taps in the padding are known, and left out. */
 INLINE int is_left_out(const row_shape s, const size_t x) { return s.size && x - s.before >= s.size; }
 
-/* Pixel x of a tile's inputs, which start at `start`. That wraps left of the picture. */
-INLINE nf tile_pixel(const row_shape s, const float *row, size_t start, size_t size, const size_t x)
+/* Pixel x of a tile's inputs, which start at `first`, in column `start`. That wraps left of the picture. */
+INLINE nf tile_pixel(const row_shape s, uintptr_t first, size_t start, size_t size, const size_t x)
 {
     static const nf zeros;
     const int may_be_outside = !s.size && (x < s.before || x + s.after >= tile_reach(s));
-    const uintptr_t address = (uintptr_t)row + (start + x) * sizeof(vf);
-    return *(may_be_outside && start + x >= size ? &zeros : (const nf *)address);
+    return *(may_be_outside && start + x >= size ? &zeros : (const nf *)(first + x * sizeof(vf)));
 }
 
 /* Each sum gets its taps in order. Where windows overlap and their weights fit in registers, each input is read once
  * and used at once: left to share the loads by themselves, compilers hold too many, and spill. */
 INLINE void add_kernel_row(const row_shape s, nf *total, const float *row, size_t start, size_t size, const float *taps)
 {
+    uintptr_t first = (uintptr_t)row + start * sizeof(vf);
+    OPAQUE(first);
 #define ADD_TAP(t, kx, pixel) total[t] = nf_fma(pixel, LOAD(nf, taps + (kx) * LANES), total[t])
     if (s.dilation == 1 && s.stride < s.kernel && s.kernel <= HELD_TAPS) {
         UNROLLED for (size_t x = 0; x < tile_reach(s); x++) {
             if (is_left_out(s, x))
                 continue;
-            const nf pixel = tile_pixel(s, row, start, size, x);
+            const nf pixel = tile_pixel(s, first, start, size, x);
             UNROLLED for (size_t kx = 0; kx < s.kernel; kx++)
                 if (kx <= x && (x - kx) % s.stride == 0 && (x - kx) / s.stride < s.tile)
                     ADD_TAP((x - kx) / s.stride, kx, pixel);
@@ -47,7 +48,7 @@ INLINE void add_kernel_row(const row_shape s, nf *total, const float *row, size_
         UNROLLED for (size_t kx = 0; kx < s.kernel; kx++)
             UNROLLED for (size_t t = 0; t < s.tile; t++)
                 if (!is_left_out(s, t * s.stride + kx * s.dilation))
-                    ADD_TAP(t, kx, tile_pixel(s, row, start, size, t * s.stride + kx * s.dilation));
+                    ADD_TAP(t, kx, tile_pixel(s, first, start, size, t * s.stride + kx * s.dilation));
     }
 }
 
