@@ -144,10 +144,8 @@ def _assemble(step: Step, direct: dict[str, int], loops: Sequence[range]) -> Pro
     bases["scratch", ""] = Base("self->scratch")
     bases |= {("output", str(index)): Base("(uint8_t *)f->outputs[{}]", index) for index in range(len(graph.outputs))}
     bases |= {("tensor", root): bases["output", str(index)] for root, index in direct.items()}
-    sizes = {
-        ("tensor", name): placing.early_size(graph, kind.size * kind.dtype.itemsize)
-        for name, kind in graph.types.items()
-    }
+    roots = filter(step.views.has_own_memory, graph.types)
+    sizes = {("tensor", name): placing.early_size(graph, step.views.room(name)) for name in roots}
     sizes |= {("temporary", name): size for name, size in step.temporaries.items()}
     mentioned = ([(each.region, each.buffer) for each in emit.addresses(call.arguments)] for call in step.calls)
     touched = [[key for key in keys if key in sizes and key not in bases] for keys in mentioned]

@@ -11,7 +11,6 @@ from passes.codegen.fusion import Group, is_vector
 from passes.codegen.loops import Access, Loop, Rows
 from passes.codegen.stages import Stage
 from passes.codegen.step import Address, Code, Step, Table, Value
-from passes.codegen.views import Place
 
 LEAST_CHANNELS = 64  # along shorter rows, the separate kernels do better by taking several rows in one vector
 BLOCK_FLOATS = 4096  # a block and its result leave room for the constants in a first cache of 48 KB
@@ -90,7 +89,7 @@ class _Blocks:
             name
             for group in groups
             for name in group.results(step.graph)
-            if name not in step.graph.returned and step.views.place(name) == Place(name)
+            if name not in step.graph.returned and step.views.has_own_memory(name)
             if inside.issuperset(reader.output for reader in step.graph.consumers(name))
         ]
         sizes = {f"tensor {name}": step.type(name).channels * step.type(name).dtype.itemsize for name in private}
@@ -101,7 +100,9 @@ class _Blocks:
 
     def float_rows(self, tensor: str) -> Value:
         address = self.step.at(tensor)
-        return _float_rows(self.places.get(address, address), self.step.stride(tensor))
+        if address in self.places:
+            return _float_rows(self.places[address], self.step.type(tensor).channels)
+        return _float_rows(address, self.step.stride(tensor))
 
 
 def _float_rows(address: Address, stride: Dim) -> Value:

@@ -13,7 +13,6 @@ from passes.codegen.fusion import Group, is_vector
 from passes.codegen.layout import PANEL
 from passes.codegen.loops import Access, Loop, Rows, c_type
 from passes.codegen.step import Address, Step, Table, Value, lowering
-from passes.codegen.views import Place
 
 
 def varying_axes(shape: Shape, result: Shape) -> list[bool]:
@@ -68,10 +67,10 @@ class Stage:
     def _offer_overwrite(self, result: str) -> None:
         """Each element is read before its result is written, so a result may take the place of an operand like it."""
         step = self.step
-        whole = [name for name in (*self.values, result) if step.views.place(name) == Place(name)]
-        alike = [name for name in whole if name not in self.nodes and step.type(name) == step.type(result)]
-        if result in whole:
-            step.overwritable[result] = alike
+        if step.views.has_own_memory(result):
+            operands = (name for name in self.values if name not in self.nodes and step.views.has_own_memory(name))
+            form = step.type(result), step.stride(result)
+            step.overwritable[result] = [name for name in operands if (step.type(name), step.stride(name)) == form]
 
     def _read(self, tensor: str) -> str:
         if self.fold > 1 and tensor in self.step.graph.constants:
