@@ -71,7 +71,10 @@ static void compute_panels(const depthwise_args *a, const band *b, span panels)
     const sweep *down = &a->input.y;
     const size_t reach = (down->kernel - 1) * down->dilation;
     panel p = {.sum_spacing = b->ring_pixels * sizeof(vf)};
+    const size_t column = panels.first * LANES, columns = size_min(a->channels, panels.end * LANES) - column;
+    prefetch_columns(&a->finish, column, columns);
     if (a->feeder) {
+        prefetch_columns(&a->feeder->finish, column, columns);
         select_panels(&p, a->feeder, b->patches, panels.first, panels.end - panels.first, columns_of(a, panels.first));
         prefetch_offsets(p.offsets, a->rings);
         p.ahead = (uintptr_t)a->feeder->weights + panels.end * p.steps * PANEL_STEP_BYTES;

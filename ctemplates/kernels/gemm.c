@@ -19,7 +19,7 @@ typedef struct {
 } patch_block;
 
 /* Whole tiles in the first and the last row of the map skip the row of the kernel that meets only padding: on a small
- * map that is much of the work. */
+ * map that is much of the work. `p` must be selected again afterwards. */
 static void multiply_chunk(const gemm_args *a, vi *sums, const patch_block *b, size_t first, size_t rows, panel *p)
 {
     const feature_map *in = &a->layer.patches.input;
@@ -34,13 +34,11 @@ static void multiply_chunk(const gemm_args *a, vi *sums, const patch_block *b, s
     multiply_rows(&a->layer, sums + top, b->x, start + top, rows - top - bottom, p);
     if (top + bottom == 0)
         return;
-    panel rest = *p;
     operand_rows x = b->x;
-    rest.steps -= a->blank_steps;
-    multiply_rows(&a->layer, sums + rows - bottom, x, start + rows - bottom, bottom, &rest);
-    rest.weights += a->blank_steps * PANEL_STEP_BYTES, x.rows.data += a->blank_steps * STEP_BYTES;
-    multiply_rows(&a->layer, sums, x, start, top, &rest);
-    p->ahead = rest.ahead;
+    p->steps -= a->blank_steps;
+    multiply_rows(&a->layer, sums + rows - bottom, x, start + rows - bottom, bottom, p);
+    p->weights += a->blank_steps * PANEL_STEP_BYTES, x.rows.data += a->blank_steps * STEP_BYTES;
+    multiply_rows(&a->layer, sums, x, start, top, p);
 }
 
 /* Before a band's first chunk: the weights of the next band are to be prefetched over the whole block. */
@@ -58,6 +56,7 @@ static void compute_band(const gemm_args *a, const patch_block *b, span panels, 
     const size_t count = panels.end - panels.first;
     vi *const sums = (vi *)(void *)(scratch + a->sums_at), *const kept = (vi *)(void *)(scratch + a->shortcut_sums_at);
     panel p = start_band(a, &a->layer, b, panels), of_shortcut = a->shortcut ? start_band(a, a->shortcut, b, panels) : p;
+    prefetch_columns(&a->layer.finish, columns.first, size_min(count * LANES, columns.end - columns.first));
     for (size_t row = b->positions.first, rows; row < b->positions.end; row += rows) {
         rows = next_rows(b->positions.end - row, a->chunk_rows);
         for (size_t k = 0, taken; k < count; k += taken) {

@@ -90,6 +90,7 @@ static void compute_band(const sparse_args *a, const pixel_lists *met, size_t fi
 {
     const size_t end = size_min(a->outputs, start + BAND);
     vi sums[BAND_PANELS * SPARSE_ROWS];
+    prefetch_columns(&a->finish, start, end - start);
     for (size_t done = 0, rows; done < count; done += rows) {
         rows = even_piece(count - done, SPARSE_ROWS);
         for (size_t k = 0; k < BAND_PANELS; k++) {

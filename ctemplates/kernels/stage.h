@@ -3,6 +3,7 @@
 #define OCTAVO_STAGE_H
 
 #include "kernels/step.h"
+#include "layout.h"
 
 /* A tensor that a stage reads or writes. Row r of the result meets its row r, or (r / repeat) % rows if it is
  * broadcast along some of the leading axes. */
@@ -25,7 +26,18 @@ typedef void stage_loop(const operand *, const block *);
 typedef struct {
     stage_loop *loop;
     const operand *operands;
+    uint32_t per_column; /* a bit for each of the first operands that has a float for each column, such as a bias */
 } stage;
+
+/* Each run reads those once, so they are in no near cache. A kernel can have them fetched while it multiplies. */
+INLINE void prefetch_columns(const stage *self, size_t first, size_t count)
+{
+    for (uint32_t left = self->per_column; left; left &= left - 1) {
+        const float *const data = self->operands[__builtin_ctz(left)].data;
+        for (size_t column = first; column < first + count; column += PANEL_COLUMNS)
+            __builtin_prefetch(data + column);
+    }
+}
 
 INLINE void run_stage(const stage *self, block where) { self->loop(self->operands, &where); }
 

@@ -62,7 +62,9 @@ class Stage:
                 self._operand(self.step.type(name), self.step.at(name), self._stride(name), self.value(name))
                 self._offer_overwrite(name)
         loop = self.step.variant("stage_loop", self.loop.definition())
-        return {"loop": loop, "operands": Table("operand", self.operands)}
+        per_column = (x for x in self.loop.accesses[:32] if (x.rows, x.by_column, x.dtype) == (Rows.ONE, True, FLOAT))
+        mask = sum(1 << access.index for access in per_column)
+        return {"loop": loop, "operands": Table("operand", self.operands), "per_column": mask}
 
     def _offer_overwrite(self, result: str) -> None:
         """Each element is read before its result is written, so a result may take the place of an operand like it."""

@@ -8,10 +8,11 @@ import pytest
 import runtime
 from ir import interpret
 from ir.dims import symbol
-from ir.ops import Dequantize, Map, Quantize, primitives
+from ir.ops import Concat, Dequantize, Map, Quantize, Reduce, primitives
 from ir.ops.formula import FORMULAS
 from passes.bundle import load_graph
 from passes.codegen import fold_scales, lower
+from passes.codegen.lower import Outline
 from passes.codegen.targets import REFERENCE
 from tests.support.layers import convolve
 from tests.support.sweeps import SPECIAL_FLOATS, Sweep, extreme
@@ -152,3 +153,19 @@ def test_sizes_that_do_not_fit_together_fail_the_run():
     assert model.run({x: np.ones(4, np.float32)})["y"].tolist() == [2] * 4
     with pytest.raises(runtime.InputError, match="cannot run at these sizes"):
         model.run({x: np.ones(5, np.float32)})
+
+
+@pytest.mark.parametrize("rows", [20, symbol("rows", 17, 40)])
+def test_padded_rows_hold_the_same_values(rows):
+    sweep = Sweep()
+    x = convolve(sweep, sweep.rng, sweep.data("uint8", (1, 2, rows, 16)), 512, 0)
+    codes = sweep.emit(Quantize(), x, 40.0, 128.0)
+    branches = [
+        convolve(sweep, sweep.rng, codes, 256, 0, kernel=(side, side), pads=(side // 2,) * 4) for side in (1, 3)
+    ]
+    total = sweep.map("Add", x, sweep.emit(Concat(3), *branches))
+    peak = sweep.emit(Reduce("peak", 3), total)
+    sweep.expect(sweep.emit(Quantize(), sweep.slice(total, 3, 100, 300), sweep.map("Div", 100.0, peak), 128.0))
+    sweep.check()
+    views = Outline(sweep.finish(sweep.results), plain_nans=True).views
+    assert {views.place(name).stride for name in views.graph.types} >= {512 + 16, 512 + 64}
