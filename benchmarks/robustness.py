@@ -56,6 +56,7 @@ def loaded(bench: Workbench, engine: str) -> Runner:
 def flat_areas(bench: Workbench) -> Iterator[tuple[str, float]]:
     photos, exact = [feed["input"] for feed in bench.feeds("validation", PHOTOS)], loaded(bench, "ort-float")
     kinds = {"letterboxed": list(map(letterboxed, photos)), "inset": list(map(inset, photos)), "gray": [flat(128)]}
+    kinds["all grays"] = [flat(level) for level in range(0, 256, 15)]
     ours, peers = loaded(bench, "octavo"), [loaded(bench, name) for name in PEERS]
     for kind, pictures in kinds.items():
         feeds = [{"input": picture} for picture in pictures]
