@@ -32,7 +32,7 @@ struct integer_attention_args {
     const float *q, *k, *v, *mask;
     float *target;
     size_t batches, heads, queries, keys, depth, value_depth;
-    size_t mask_strides[3]; /* by batch, head and query: 0 along an axis that is broadcast */
+    size_t mask_strides[4]; /* by batch, head, query and key: 0 along an axis that is broadcast, which keys never are */
     size_t key_multiple;    /* the list of visible keys is filled up to a multiple of this */
     float scale, hiding_gap;
     attention_regions regions;

@@ -118,7 +118,7 @@ class Views:
             self.free.add(node.output)
 
     def _pad_rows(self, node: Node) -> None:
-        """Layers write down the columns. Rows a power of two apart would crowd a column into a few sets of the cache."""
+        """Layers write down the columns, which rows a power of two apart would crowd into a few sets of the cache."""
         name, kind = node.output, self.graph.types[node.output]
         if not (self.has_own_memory(name) and name in self._tolerant and self._takes_stride(node)):
             return

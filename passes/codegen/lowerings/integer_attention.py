@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from ir import Node, TensorType
-from ir.dims import ceil_div, highest, product, typical
+from ir.dims import ceil_div, highest, typical
 from ir.ops import Attention, QAttention
 from ir.ops.integer_attention import HIDING_GAP, LEAST_PEAK
 from passes.codegen.formulas import float_literal
 from passes.codegen.layout import PANEL, PANEL_STEP, STEP
+from passes.codegen.lowerings.rows import attention_arguments
 from passes.codegen.lowerings.walks import instantiate
 from passes.codegen.step import Step, lowering
 from passes.codegen.targets import Target
@@ -57,11 +58,9 @@ def attention_cycles(op: Attention, types: Sequence[TensorType], target: Target)
 @lowering(QAttention)
 def integer_attention(step: Step, node: Node, op: QAttention) -> None:
     q, k, v, *mask = node.inputs
-    batches, queries, heads, _ = step.type(q).shape
     keys, depth, value_depth = step.type(k).shape[1], highest(step.type(q).channels), highest(step.type(v).channels)
-    masks = step.type(mask[0]).shape if mask else (1, 1, 1, keys)
     score_form, value_form = quickest_form(op.score_bits, step.target), quickest_form(op.value_bits, step.target)
-    form, mask_by_query = op.value_format, masks[2] != 1
+    form, mask_by_query = op.value_format, bool(mask) and step.type(mask[0]).shape[2] != 1
     constants = {
         "depth": depth,
         "value_depth": value_depth,
@@ -96,18 +95,7 @@ def integer_attention(step: Step, node: Node, op: QAttention) -> None:
         "integer_attention",
         label=f"attention int{op.score_bits}, int{op.value_bits}",
         work=attention_cycles(op, step.graph.input_types(node), step.target),
-        q=step.at(q),
-        k=step.at(k),
-        v=step.at(v),
-        mask=step.at(mask[0]) if mask else None,
-        target=step.at(node.output),
-        batches=batches,
-        heads=heads,
-        queries=queries,
-        keys=keys,
-        depth=depth,
-        value_depth=value_depth,
-        mask_strides=[0 if masks[axis] == 1 else product(masks[axis + 1 :]) for axis in range(3)],
+        **attention_arguments(step, node),
         key_multiple=PANEL,
         scale=op.scale,
         hiding_gap=float(HIDING_GAP),

@@ -1,5 +1,7 @@
 """Normalisation, softmax, and products of two activations."""
 
+from typing import Any
+
 from ir import Dim, Node
 from ir.dims import ceil_div, highest, product
 from ir.ops import Attention, MatMul, Normalize, Softmax
@@ -59,30 +61,38 @@ def matmul(step: Step, node: Node, op: MatMul) -> None:
     )
 
 
-@lowering(Attention)
-def attention(step: Step, node: Node, op: Attention) -> None:
+def attention_arguments(step: Step, node: Node) -> dict[str, Any]:
+    """The operands and their shapes, which the float kernel and the integer one take alike."""
     q, k, v, *mask = node.inputs
     batches, queries, heads, depth = step.type(q).shape
-    keys, value_depth = step.type(k).shape[1], step.type(v).channels
     masks = step.type(mask[0]).shape if mask else (1,) * 4
+    return {
+        "q": step.at(q),
+        "k": step.at(k),
+        "v": step.at(v),
+        "mask": step.at(mask[0]) if mask else None,
+        "target": step.at(node.output),
+        "batches": batches,
+        "heads": heads,
+        "queries": queries,
+        "keys": step.type(k).shape[1],
+        "depth": depth,
+        "value_depth": step.type(v).channels,
+        "mask_strides": [0 if size == 1 else product(masks[axis + 1 :]) for axis, size in enumerate(masks)],
+    }
+
+
+@lowering(Attention)
+def attention(step: Step, node: Node, op: Attention) -> None:
+    q, k, v = step.graph.input_types(node)[:3]
+    keys, depth, value_depth = k.shape[1], q.channels, v.channels
     step.link("tiles", "packing", "rows")
     packed = _whole_vectors(keys) * depth + _whole_vectors(value_depth) * keys
     step.reserve_scratch(4 * (packed + QUERY_BLOCK * (_whole_vectors(keys) + PANEL + 1)))  # scores, sums and gains
     step.call(
         "attention",
         work=op.macs(step.type(node.output), *step.graph.input_types(node)) // 8,
-        q=step.at(q),
-        k=step.at(k),
-        v=step.at(v),
-        mask=step.at(mask[0]) if mask else None,
-        target=step.at(node.output),
-        batches=batches,
-        heads=heads,
-        queries=queries,
-        keys=keys,
-        depth=depth,
-        value_depth=value_depth,
-        mask_strides=[0 if size == 1 else product(masks[axis + 1 :]) for axis, size in enumerate(masks)],
+        **attention_arguments(step, node),
         query_block=QUERY_BLOCK,
         scale=op.scale,
     )

@@ -105,7 +105,7 @@ def test_a_residual_sum_takes_the_place_of_its_skip_only_when_that_is_spent():
     for _ in range(3):
         stream = sweep.map("Add", stream, convolve(sweep, sweep.rng, sweep.data("uint8", (64, 8)), 256, 2))
     sweep.expect(sweep.transpose(stream, (1, 0)))
-    assert lower(sweep.finish(sweep.results), REFERENCE).arena_bytes == 64 * 256 * 4
+    assert lower(sweep.finish(sweep.results), REFERENCE).arena_bytes == 64 * (256 + 16) * 4  # one map, padded
     own_input = sweep.map("Add", stream, convolve(sweep, sweep.rng, stream, 256))
     sweep.expect(sweep.transpose(own_input, (1, 0)), 1e-5)
     sweep.check()

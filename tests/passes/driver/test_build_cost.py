@@ -1,8 +1,9 @@
 """What keeps a build quick and small."""
 
+import importlib
+
 import numpy as np
 
-import passes.codegen
 from ir import Builder, TensorType
 from passes.driver import build
 from passes.support import memory, parallel
@@ -32,7 +33,13 @@ def test_a_parallel_map_keeps_the_order_and_stays_close_to_its_caller():
 
 
 def test_the_guard_codegen_and_the_report_share_one_lowering(tmp_path, monkeypatch):
-    lower, lowered = passes.codegen.lower, []
-    monkeypatch.setattr(passes.codegen, "lower", lambda graph, target: lowered.append(target) or lower(graph, target))
+    def assemble(step, *others):
+        if any(node.kind == "PlainNan" for node in step.graph.nodes):  # not a build that only the compiler runs
+            lowered.append(step.target)
+        return real(step, *others)
+
+    module, lowered = importlib.import_module("passes.codegen.lower"), []
+    real = module._assemble
+    monkeypatch.setattr(module, "_assemble", assemble)
     build.compile_model(Project(tmp_path).config, stop_after="report")  # which keeps the cached builds out of it
     assert lowered and len(lowered) == len(set(lowered))
