@@ -40,7 +40,7 @@ class Language:
         self.export, self.work, self.gguf, self.threads = export, work, gguf, threads
         text = " ".join(" ".join(topics.values()).split())
         ids = Slot("input_ids", np.dtype(np.int64), (Axis(1, len(text)),))
-        tokens = TextInputs([ids], export / "tokenizer.json", "the text").encode(text)["input_ids"].tolist()
+        tokens = TextInputs([ids], export / "tokenizer.json", "the text").encode(text, "the text")["input_ids"].tolist()
         self.seen, self.unseen = tokens[: len(tokens) // 2], tokens[len(tokens) // 2 :]
         config = json.loads((export / "config.json").read_text())
         self.longest = min(1900, config.get("n_positions", 2048) - 100)
