@@ -6,7 +6,7 @@ MODEL is a Piper voice with its .onnx.json beside it, or Kokoro with its tokeniz
 import argparse
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -29,6 +29,7 @@ class Voice(NamedTuple):
     rate: int
     shapes: dict[str, list[int | str]]
     after_durations: tuple[str, ...]  # ONNX Runtime quantizes only these nodes, so that the sounds are equally long
+    before_durations: list[str]  # and a second build of Octavo's skips these
 
 
 def piper(model: Path, lines: list[str]) -> Voice:
@@ -36,7 +37,7 @@ def piper(model: Path, lines: list[str]) -> Voice:
     feeds = [inputs_for(line, settings) for line in lines]
     tests = [each | {"scales": np.array([0, 1, 0], np.float32)} for each in feeds[-HELD_OUT:]]  # no noise
     rate = settings["audio"]["sample_rate"]
-    return Voice(feeds[:-HELD_OUT], tests, rate, {"input": [1, "3..1000"]}, ("/flow/", "/dec/"))
+    return Voice(feeds[:-HELD_OUT], tests, rate, {"input": [1, "3..1000"]}, ("/flow/", "/dec/"), ["/enc_p/*", "/dp/*"])
 
 
 def kokoro(model: Path, lines: list[str]) -> Voice:
@@ -45,7 +46,9 @@ def kokoro(model: Path, lines: list[str]) -> Voice:
     manner = {"style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)}
     manner["speed"] = np.ones(1, np.float32)
     feeds = [{"input_ids": np.array([[0, *(ids[x] for x in line if x in ids), 0]]), **manner} for line in lines]
-    return Voice(feeds[:-HELD_OUT], feeds[-HELD_OUT:], 24_000, {"input_ids": [1, "3..200"]}, ("/decoder/",))
+    return Voice(
+        feeds[:-HELD_OUT], feeds[-HELD_OUT:], 24_000, {"input_ids": [1, "3..200"]}, ("/decoder/",), ["/encoder/*"]
+    )
 
 
 def log_mel(sound: np.ndarray, rate: int) -> np.ndarray:
@@ -59,16 +62,22 @@ def log_mel(sound: np.ndarray, rate: int) -> np.ndarray:
 def runners(model: Path, work: Path, voice: Voice) -> dict[str, Runner]:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    if not (work / "octavo").exists():
-        config = passes.Config(model=model, output=work / "octavo", shapes=voice.shapes)
-        passes.compile_model(config, samples=voice.samples)
+    builds: dict[str, dict[str, Any]] = {
+        "octavo": {},
+        "octavo-after-durations": {"quantization": {"skip": voice.before_durations}},
+        "octavo-float": {"precision": "float32"},
+    }
+    for name, settings in builds.items():
+        if not (work / name).exists():
+            config = passes.Config(model=model, output=work / name, shapes=voice.shapes, **settings)
+            passes.compile_model(config, samples=voice.samples)
     if not (work / "dynamic.onnx").exists():
         layers = [node.name for node in onnx.load(model).graph.node if node.name.startswith(voice.after_durations)]
         quantize_dynamic(model, work / "dynamic.onnx", weight_type=QuantType.QUInt8, nodes_to_quantize=layers)
     return {
         "ort-float": load_onnxruntime(model, 1),
         "ort-dynamic": load_onnxruntime(work / "dynamic.onnx", 1),
-        "octavo": load_octavo(work / "octavo", 1),
+        **{name: load_octavo(work / name, 1) for name in builds},
     }
 
 
