@@ -183,10 +183,6 @@ WIDER = [
         Speech(48000),
         transformer=True,
     ),
-]
-
-# These were chosen after all tuning, and no code was changed for them.
-FRESH = [
     pictured("alexnet", "torchvision", "alexnet"),
     pictured("maxvit_t", "torchvision", "maxvit_t", transformer=True),
     pictured("fcn_resnet50", "torchvision", "fcn_resnet50", 256, 256),
@@ -197,6 +193,15 @@ FRESH = [
         Sentences(),
         transformer=True,
     ),
+]
+
+# These were chosen after all tuning, and no code was changed for them.
+FRESH = [
+    pictured("wide_resnet50", "torchvision", "wide_resnet50_2"),
+    pictured("regnet_x_1_6gf", "torchvision", "regnet_x_1_6gf"),
+    pictured("swin_v2_t", "torchvision", "swin_v2_t", 256, 256, transformer=True),
+    pictured("yolov8s", "yolo", "yolov8s", 480, 640),
+    for_timing("roberta", exported("text-classifier", "FacebookAI/roberta-base", 1, 64), Sentences(), transformer=True),
 ]
 
 TINY = for_timing("tiny", one_small_layer, Noise("input", (1, 16), -1, 1))
