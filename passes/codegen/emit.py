@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from ir.dims import Expr, Symbol, highest, render
+from ir.dims import Expr, Symbol, render
 from passes.codegen.formulas import float_literal
 from passes.codegen.step import Address, Call, Code, Step, Table, Value
 
@@ -76,9 +76,9 @@ class ScheduleWriter:
         start = pattern.format(self._from_table(number)) if "{}" in pattern else pattern
         if address.offset == 0:
             return f"(void *)({start})"
-        is_number = isinstance(address.offset, int) and address.offset > 0
-        offset = self._from_table(highest(address.offset)) if is_number else f"({self._value(address.offset)})"
-        return f"(void *)({start} + {offset})"
+        if isinstance(address.offset, int) and address.offset > 0:  # the table is unsigned
+            return f"(void *)({start} + {self._from_table(address.offset)})"
+        return f"(void *)({start} + ({self._value(address.offset)}))"
 
     def _from_table(self, number: int) -> str:
         self._numbers.append(number)

@@ -26,7 +26,10 @@ def lanes(depth: int, run: int) -> Array:
 
 
 def largest_sums(filters: Array, zero_points: Array | float, top: int) -> Array:
-    """For [..., depth]: the greatest size of each Σ (code - zero point) * weight, with codes in 0..top."""
+    """For [..., depth]: the greatest size of each Σ (code - zero point) * weight, with codes in 0..top.
+
+    top * Σ negative weights <= Σ code * weight <= top * Σ positive weights
+    """
     positive = np.maximum(filters, 0).sum(-1, np.float64)
     negative = filters.sum(-1, np.float64) - positive
     of_zero_points = np.vecdot(filters, np.ones(filters.shape[-1]) * zero_points) if np.any(zero_points) else 0

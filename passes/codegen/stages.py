@@ -14,6 +14,8 @@ from passes.codegen.layout import PANEL
 from passes.codegen.loops import Access, Loop, Rows, c_type
 from passes.codegen.step import Address, Step, Table, Value, lowering
 
+MASK_BITS = 32  # of `per_column` in kernels/stage.h
+
 
 def varying_axes(shape: Shape, result: Shape) -> list[bool]:
     """For each axis of a result, whether an operand that is broadcast to it varies along that axis."""
@@ -62,9 +64,15 @@ class Stage:
                 self._operand(self.step.type(name), self.step.at(name), self._stride(name), self.value(name))
                 self._offer_overwrite(name)
         loop = self.step.variant("stage_loop", self.loop.definition())
-        per_column = (x for x in self.loop.accesses[:32] if (x.rows, x.by_column, x.dtype) == (Rows.ONE, True, FLOAT))
-        mask = sum(1 << access.index for access in per_column)
-        return {"loop": loop, "operands": Table("operand", self.operands), "per_column": mask}
+        return {"loop": loop, "operands": Table("operand", self.operands), "per_column": self._per_column_mask()}
+
+    def _per_column_mask(self) -> int:
+        """A bit for each operand that holds one float for each column, such as a bias, for kernels to prefetch."""
+        mask = 0
+        for access in self.loop.accesses[:MASK_BITS]:
+            if access.rows is Rows.ONE and access.by_column and access.dtype == FLOAT:
+                mask |= 1 << access.index
+        return mask
 
     def _offer_overwrite(self, result: str) -> None:
         """Each element is read before its result is written, so a result may take the place of an operand like it."""

@@ -94,7 +94,7 @@ class Views:
             self._view(node, Place(source, op.start * kind.channels, op.step * kind.channels))
 
     def _picks_rows(self, node: Node, op: Slice) -> bool:
-        """As the taps of a strided 1-D convolution do."""
+        """Whether a slice takes every n-th row of one matrix, as the taps of a strided 1-D convolution do."""
         source = node.inputs[0]
         return op.step > 1 and op.axis == self.graph.types[source].rank - 2 and self._is_block(source, op.axis)
 
@@ -123,11 +123,9 @@ class Views:
         if not (self.has_own_memory(name) and name in self._tolerant and self._takes_stride(node)):
             return
         row_bytes = kind.channels * kind.dtype.itemsize
-        if (
-            isinstance(row_bytes, int)
-            and row_bytes % CROWDED_BYTES == 0 < row_bytes
-            and typical(kind.rows) >= LEAST_ROWS
-        ):
+        if not isinstance(row_bytes, int) or row_bytes == 0:
+            return
+        if row_bytes % CROWDED_BYTES == 0 and typical(kind.rows) >= LEAST_ROWS:
             self._places[name] = Place(name, stride=(row_bytes + ALIGNMENT) // kind.dtype.itemsize)
 
     def _may_move(self, producer: Node, block: bool, along_channels: bool) -> bool:
